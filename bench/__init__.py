@@ -1,0 +1,1 @@
+"""Side-by-side measurements. `make bench` runs every suite; `make bench SUITES=naming` runs one."""

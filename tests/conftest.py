@@ -1,0 +1,29 @@
+"""Every test gets folders of its own, and property tests are seeded."""
+
+import os
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("VINECACHE_DIR", str(home / "cache"))
+    monkeypatch.setenv("VINECACHE_NODE_DIR", str(home / "node"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    for variable in ("VINECACHE_NODE_SIZE", "VINECACHE_FORCE", "TCP_LOW_PORT", "TCP_HIGH_PORT"):
+        monkeypatch.delenv(variable, raising=False)

@@ -1,0 +1,1 @@
+"""Task keys, function fingerprints, recorded results and explanations."""

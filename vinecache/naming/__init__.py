@@ -1,0 +1,1 @@
+"""What is this called? Cachenames for buffers, files, trees, URLs and minitasks."""

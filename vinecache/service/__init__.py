@@ -1,0 +1,1 @@
+"""The daemon, its protocol, its client, and fetching by name."""

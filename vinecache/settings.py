@@ -1,0 +1,38 @@
+"""Where vinecache keeps things."""
+
+import os
+
+from vinecache.errors import VinecacheError
+
+StrPath = str | os.PathLike[str]
+
+
+def cache_dir(given: StrPath | None = None) -> str:
+    """The folder of the manager's side and the CLI. It is not created here."""
+    chosen = given or os.environ.get("VINECACHE_DIR")
+    if not chosen:
+        import platformdirs
+
+        chosen = platformdirs.user_cache_dir("vinecache")
+    return os.path.abspath(chosen)
+
+
+def node_dir() -> str:
+    """The folder of a node's store: local disk, since homes are often network mounts."""
+    chosen = os.environ.get("VINECACHE_NODE_DIR")
+    if not chosen:
+        import tempfile
+
+        chosen = os.path.join(tempfile.gettempdir(), f"vinecache-{os.geteuid()}")
+    return os.path.abspath(chosen)
+
+
+def private_dir(path: str) -> str:
+    """Create the folder for its owner alone. Refuse one that another user made for us."""
+    os.makedirs(path, 0o700, exist_ok=True)
+    info = os.stat(path)
+    if info.st_uid != os.geteuid() or os.lstat(path).st_uid not in (0, info.st_uid):
+        raise VinecacheError(f"{path}: belongs to another user; choose a folder of your own")
+    if info.st_mode & 0o077:
+        os.chmod(path, 0o700)
+    return path

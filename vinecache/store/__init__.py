@@ -1,0 +1,1 @@
+"""Objects on disk: add, materialise, evict, check."""

@@ -1,0 +1,1 @@
+"""`vinecache-worker`: the real vine_worker, with a node store behind it."""
