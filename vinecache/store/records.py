@@ -1,0 +1,64 @@
+"""One small file for each name that was asked for. Its mtime is the name's last use."""
+
+import contextlib
+import os
+import time
+from typing import NamedTuple
+
+from vinecache.errors import VinecacheError
+from vinecache.naming.names import Cachename
+from vinecache.store.scratch import Scratch, names_in
+
+
+class Record(NamedTuple):
+    name: Cachename
+    content: Cachename  # The name itself, unless that is a URL's or a minitask output's.
+    size: int  # Bytes in regular files. A seal does not show a size, so this is compared too.
+    files: int
+
+
+class Records:
+    def __init__(self, directory: str, scratch: Scratch) -> None:
+        self.directory = directory
+        self._scratch = scratch
+
+    def path(self, name: Cachename) -> str:
+        return f"{self.directory}/{name}"
+
+    def read(self, name: Cachename) -> Record | None:
+        """None also if it cannot be read."""
+        try:
+            with open(self.path(name), "rb", 0) as stream:
+                text, size, files, end = stream.read(256).decode().replace("\n", " ").split(" ")
+            record = Record(name, Cachename.parse(text), int(size), int(files))
+        except (OSError, ValueError, VinecacheError):
+            return None
+        if end or not is_content(record.content) or (is_content(name) and name != record.content):
+            return None
+        return record
+
+    def write(self, record: Record) -> None:
+        with self._scratch.path() as path:
+            with open(path, "xb") as stream:
+                stream.write(f"{record.content} {record.size} {record.files}\n".encode())
+            os.rename(path, self.path(record.name))
+        self.touch(record.name)
+
+    def touch(self, name: Cachename, when_ns: int | None = None) -> None:
+        # The kernel's own clock for mtimes is too coarse to order two uses in one tick.
+        now = when_ns or time.time_ns()
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self.path(name), ns=(now, now))
+
+    def by_last_use(self) -> list[tuple[int, Cachename]]:
+        """Nanoseconds and names, the latest first."""
+        found = []
+        for text in names_in(self.directory):
+            with contextlib.suppress(VinecacheError, FileNotFoundError):
+                used = os.lstat(f"{self.directory}/{text}").st_mtime_ns
+                found.append((used, Cachename.parse(text)))
+        return sorted(found, reverse=True)
+
+
+def is_content(name: Cachename) -> bool:
+    return name.kind in ("file", "dir")
