@@ -1,0 +1,130 @@
+"""Fingerprints of functions, of their arguments, and of calls."""
+
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+
+from vinecache.memo.packages import PYTHON
+from vinecache.memo.reach import Reach
+from vinecache.memo.sources import Source
+from vinecache.memo.values import Encoder, Opaque, Replace
+from vinecache.naming.algorithms import constructor
+from vinecache.naming.documents import canonical
+from vinecache.naming.names import Unnameable
+
+_REMEMBERED = 256  # Each keeps its function, and so its closure, alive.
+
+
+class Fingerprinter:
+    """Its parts, such as "function helpers.clean", go into a task document's facts."""
+
+    def __init__(self, algorithm: str = "blake3") -> None:
+        self._algorithm = algorithm
+        self._hasher = constructor(algorithm)
+        self._reaches: dict[int, Reach] = {}
+        self._sources: dict[str, Source] = {}
+
+    def function(self, function: object) -> dict[str, str] | Unnameable:
+        """Any callable, as it is now."""
+        return self.call(function, (), {})
+
+    def anonymous(self, function: object) -> dict[str, str] | Unnameable:
+        """Like `function`, but `sorted(parts.values())` identifies what the function does.
+
+        The values depend neither on the function's name nor on the names of the user's modules.
+        """
+        try:
+            return self._checked(Reach(function, self._algorithm, anonymous=True)).parts
+        except Opaque as error:
+            return Unnameable(str(error))
+
+    def call(
+        self,
+        function: object,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        replace: Replace | None = None,
+    ) -> dict[str, str] | Unnameable:
+        """The function's parts, and one for each argument.
+
+        `replace` sees each object that is not plain data, and may return another to stand for it.
+        """
+        try:
+            if type(function) is FunctionType:
+                reach = self._reach(function)
+                parts = {**reach.parts, "callable": reach.name}
+                values = _bind(function, args, kwargs)
+            else:
+                parts = {"python": PYTHON}
+                values = [("callable", function), *_unbound(args, kwargs)]
+            if values:
+                encoder = Encoder(self._algorithm, lambda used: self._merge(used, parts), replace)
+                for part, value in values:
+                    parts[part] = encoder.digest(part, value)
+        except Opaque as error:
+            return Unnameable(str(error))
+        return parts
+
+    def value(self, value: object, replace: Replace | None = None) -> str | Unnameable:
+        """One digest for a value, with the functions and classes inside it."""
+        parts: dict[str, str] = {}
+        encoder = Encoder(self._algorithm, lambda used: self._merge(used, parts), replace)
+        try:
+            digest = encoder.digest("value", value)
+        except Opaque as error:
+            return Unnameable(str(error))
+        return self._digest({**parts, "value": digest}) if parts else digest
+
+    def edited_source(self) -> str | None:
+        """The file of a fingerprinted module that is no longer what this process imported."""
+        return next((path for path, source in self._sources.items() if source.edited()), None)
+
+    def _reach(self, root: object) -> Reach:
+        reach = self._reaches.get(id(root))
+        if reach is None or not reach.is_current():
+            reach = self._checked(Reach(root, self._algorithm))
+            if len(self._reaches) >= _REMEMBERED:
+                self._reaches = {}
+            self._reaches[id(root)] = reach
+        return reach
+
+    def _checked(self, reach: Reach) -> Reach:
+        self._sources = {**self._sources, **reach.sources}
+        for path, source in reach.sources.items():
+            if source.edited():
+                raise Opaque(f"{path} was edited after it was imported")
+        return reach
+
+    def _merge(self, used: object, parts: dict[str, str]) -> str:
+        """Add what an argument reaches to `parts`, unless a name there means something else."""
+        reach = self._reach(used)
+        if reach.parts.items() <= parts.items():
+            return reach.name
+        if any(parts.get(part, digest) != digest for part, digest in reach.parts.items()):
+            return self._digest({**reach.parts, "callable": reach.name})
+        parts.update(reach.parts)
+        return reach.name
+
+    def _digest(self, parts: dict[str, str]) -> str:
+        return self._hasher(canonical("fingerprint 1", parts)).hexdigest()
+
+
+def _bind(
+    function: FunctionType, args: Sequence[object], kwargs: Mapping[str, object]
+) -> list[tuple[str, object]]:
+    """Arguments by parameter. A function sees the order only of the keywords that it collects."""
+    code = function.__code__
+    given = min(len(args), code.co_argcount)
+    names = code.co_varnames
+    bound = [("argument " + names[at], args[at]) for at in range(given)]
+    if kwargs:
+        kwargs = dict(kwargs)
+        first = max(given, code.co_posonlyargcount)
+        for name in names[first : code.co_argcount + code.co_kwonlyargcount]:
+            if name in kwargs:
+                bound.append(("argument " + name, kwargs.pop(name)))
+    return bound + _unbound(args[given:], kwargs) if kwargs or given < len(args) else bound
+
+
+def _unbound(args: Sequence[object], kwargs: Mapping[str, object]) -> list[tuple[str, object]]:
+    values = [("arguments", tuple(args)), ("keyword arguments", tuple(kwargs.items()))]
+    return [(part, value) for part, value in values if value]

@@ -1,0 +1,69 @@
+"""The earlier document that is most like a given one, in a time that does not grow with history."""
+
+from collections import defaultdict, deque
+from collections.abc import Collection, Sequence
+from itertools import islice
+
+from vinecache.memo.changes import Fields
+from vinecache.memo.history import Ran
+
+_CANDIDATES = 4  # From each of the rarest values.
+_RAREST = 3
+_MAX_PROJECTIONS = 8
+
+_Queue = deque[int]
+
+
+class Nearest:
+    """`earlier` is in order of preference. `taken` numbers those that are still in use."""
+
+    def __init__(self, earlier: Sequence[Ran], taken: Collection[int]) -> None:
+        self._earlier = earlier
+        self._taken = set(taken)
+        self._holders: dict[tuple[str, str], _Queue] = defaultdict(deque)
+        self._projections: dict[tuple[str, ...], dict[tuple[str | None, ...], _Queue]] = {}
+        for number, task in enumerate(earlier):
+            self._holders["", task.label].append(number)
+            for pair in task.fields.items():
+                self._holders[pair].append(number)
+
+    def find(self, task: Ran) -> tuple[Ran, bool] | None:
+        """The nearest, and whether `task` takes its place rather than joining it."""
+        known = {pair: self._holders[pair] for pair in task.fields.items() if pair in self._holders}
+        queues = sorted([*known.values(), self._holders.get(("", task.label), deque())], key=len)
+        queues = [queue for queue in queues if queue][:_RAREST]
+        if queues and len(queues[0]) > _CANDIDATES:  # As in a sweep: only the combination is rare.
+            queues.append(self._agreeing(dict(known.keys())))
+        ranked = [
+            (len(task.fields.items() ^ other.fields.items()), number in self._taken, number)
+            for number in {number for queue in queues for number in self._first_of(queue)}
+            if _related(task, other := self._earlier[number])
+        ]
+        if not ranked:
+            return None
+        _, was_taken, number = min(ranked)
+        self._taken.add(number)
+        return self._earlier[number], not was_taken
+
+    def _first_of(self, queue: _Queue) -> list[int]:
+        while len(queue) > _CANDIDATES and queue[0] in self._taken:
+            queue.popleft()
+        return list(islice(queue, _CANDIDATES))
+
+    def _agreeing(self, known: Fields) -> _Queue:
+        """Those that have all of these values."""
+        fields = tuple(sorted(known))
+        if fields not in self._projections and len(self._projections) < _MAX_PROJECTIONS:
+            projection = self._projections[fields] = defaultdict(deque)
+            for number, task in enumerate(self._earlier):
+                projection[tuple(map(task.fields.get, fields))].append(number)
+        return self._projections.get(fields, {}).get(tuple(map(known.get, fields)), deque())
+
+
+def _related(task: Ran, other: Ran) -> bool:
+    """Under another label, only a task whose command was edited."""
+    if task.label == other.label:
+        return True
+    shared = len(task.fields.items() & other.fields.items())
+    edited = task.fields.get("command") != other.fields.get("command")
+    return edited and shared > 0 and 2 * shared >= max(len(task.fields), len(other.fields)) - 1

@@ -1,0 +1,305 @@
+"""Everything that a function, class or module reaches, as named parts with a digest each.
+
+Parts refer to each other by name, so cycles need no care and an edit moves only its own part.
+"""
+
+import builtins
+import importlib.util
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping, Sized
+from functools import partial
+from operator import call, is_
+from types import FunctionType, ModuleType
+from typing import Any
+
+from vinecache.memo.bytecode import CLASS_REMARKS, Chain, Import, summarise
+from vinecache.memo.packages import PYTHON, versions_of, versions_of_namespace
+from vinecache.memo.sources import Source, source_of
+from vinecache.memo.values import Encoder, Opaque, is_found_in
+
+_ABSENT = object()
+_HEAP_TYPE = 1 << 9
+# With these, code reaches things that it does not name.
+_DYNAMIC = {
+    "builtins": {"eval", "exec", "__import__"},
+    "importlib": {"import_module", "reload"},
+    "pkgutil": {"resolve_name"},
+    "runpy": {"run_module", "run_path"},
+    "sys": {"modules", "_getframe"},
+}
+_DYNAMIC_ATTRIBUTES = {"__globals__", "f_globals", "__subclasses__", "exec_module"}
+_READS_DOCSTRINGS = {"__doc__", "getdoc"}
+# Filled in as a class is used or pickled, or derived from its other members.
+_CLASS_INTERNALS = CLASS_REMARKS | {
+    *("__dict__", "__module__", "__weakref__", "__slotnames__", "_abc_impl"),
+    *("_value2member_map_", "_hashable_values_", "_unhashable_values_map_"),
+}
+_CLASS_TABLES = {"__annotations__", "__dataclass_fields__", "_member_map_", "_member_names_"}
+
+
+class Reach:
+    """If `anonymous`, parts refer to each other by number, and the digests alone say it all."""
+
+    def __init__(self, root: object, algorithm: str, anonymous: bool = False) -> None:
+        self.parts = {"python": PYTHON}
+        self.sources: dict[str, Source] = {}
+        self._algorithm = algorithm
+        self._root = root
+        self._numbers: dict[str, str] | None = {} if anonymous else None
+        self._names: dict[int, tuple[str, object]] = {}
+        self._constants: dict[tuple[int, str], str] = {}
+        self._repeats: dict[str, int] = {}
+        self._pending: deque[Callable[[], None]] = deque()
+        self._docstrings: list[object] = []
+        self._reads_docstrings = False
+        # What was looked at, to tell quickly whether it still holds.
+        self._probes: list[Callable[[], object]] = []
+        self._answers: list[object] = []
+        self._volatile: list[tuple[str, object]] = []
+
+        self._encoder = Encoder(algorithm, self._refer)
+        self.name = self._add("callable", root) if anonymous else self._refer(root)
+        while self._pending:
+            self._pending.popleft()()
+        if self._reads_docstrings:
+            self._add("docstrings", tuple(self._docstrings))
+        del self._encoder
+
+    def is_current(self) -> bool:
+        try:
+            if not all(map(is_, map(call, self._probes), self._answers)):
+                return False
+            if not self._volatile:
+                return True
+            digest = Encoder(self._algorithm, lambda known: self._names[id(known)][0]).digest
+            return all(digest(part, value) == self.parts[part] for part, value in self._volatile)
+        except (Opaque, ValueError):  # Something new is referred to, or a cell was emptied.
+            return False
+
+    def _watch(self, function: Callable[..., Any], *arguments: object) -> Any:
+        probe = partial(function, *arguments)
+        self._answers.append(probe())
+        self._probes.append(probe)
+        return self._answers[-1]
+
+    def _watch_items(self, mapping: Mapping[str, Any]) -> list[tuple[str, Any]]:
+        self._watch(_has_length, mapping, len(mapping))
+        return [(key, self._watch(mapping.get, key, _ABSENT)) for key in list(mapping)]
+
+    def _reserve(self, part: str) -> str:
+        """Lambdas, and the closures of one factory, have one name between them."""
+        count = self._repeats[part] = self._repeats.get(part, 0) + 1
+        return part if count == 1 else f"{part} #{count}"
+
+    def _add(self, part: str, value: object, may_change: bool = True) -> str:
+        token = self._token(part)
+        if self._numbers is not None:
+            value = token, value
+        self.parts[part] = self._encoder.digest(part, value, token)
+        if may_change and self._encoder.volatile:
+            self._volatile.append((part, value))
+        return token
+
+    def _token(self, part: str) -> str:
+        if self._numbers is None:
+            return part
+        return self._numbers.setdefault(part, str(len(self._numbers)))
+
+    def _refer(self, thing: Any) -> str:
+        if id(thing) not in self._names:
+            self._names[id(thing)] = self._introduce(thing), thing
+        return self._names[id(thing)][0]
+
+    def _introduce(self, thing: Any) -> str:
+        visit: Callable[[str, Any], None]
+        if isinstance(thing, ModuleType):
+            name, visit = f"module {thing.__name__}", self._module
+            if self._is_installed(vars(thing)):
+                return f"installed {name}"
+        else:
+            is_class = isinstance(thing, type)
+            name = f"{'class' if is_class else 'function'} {thing.__module__}.{thing.__qualname__}"
+            visit = self._class if is_class else self._function
+            home = sys.modules.get(thing.__module__)
+            if is_class and not thing.__flags__ & _HEAP_TYPE:  # Written in C: nothing to visit.
+                self._is_installed(vars(home or builtins))
+                return f"installed {name}"
+            if (
+                home
+                and self._is_installed(vars(home))
+                and (is_class or self._is_installed(thing.__globals__))
+                and is_found_in(home, thing.__qualname__, thing)
+            ):
+                return f"installed {name}"
+        part = self._reserve(name)
+        self._pending.append(partial(visit, part, thing))
+        return self._token(part)
+
+    def _is_installed(self, namespace: dict[str, Any]) -> bool:
+        """Notes the package's version, or else the user's source file."""
+        versions = versions_of_namespace(namespace)
+        if versions is not None:
+            self.parts.update(versions)
+        elif (source := source_of(namespace)) and source.path not in self.sources:
+            self._watch(namespace.get, "__spec__")
+            self.sources[source.path] = source
+        return versions is not None
+
+    def _function(self, part: str, function: FunctionType) -> None:
+        name = part.removeprefix("function ")
+        code = self._watch(getattr, function, "__code__")
+        summary, namespace = summarise(code), function.__globals__
+        attributes = dict(self._watch_items(vars(function)))
+        cells = list(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        uses: list[object] = []
+        if not self._is_installed(namespace):
+            uses += self._own_uses(part, function)
+        elif code.co_qualname == "singledispatch.<locals>.wrapper":  # The rest is its cache.
+            attributes, cells = {"registry": attributes["registry"]}, []
+        for variable, cell in cells:
+            try:
+                value = self._watch(getattr, cell, "cell_contents")
+            except ValueError:
+                raise Opaque(f"variable {variable} of {name} has no value yet") from None
+            place = f"variable {variable} of {name}"
+            for chain in summary.locals.get(variable, [()]):
+                uses.append(self._follow(part, (id(cell), ""), place, value, chain))
+        defaults = self._watch(getattr, function, "__defaults__")
+        keywords = self._watch(getattr, function, "__kwdefaults__")
+        if defaults or keywords is not None:
+            pairs = tuple(self._watch_items(keywords or {}))
+            uses.append(self._add(f"defaults of {name}", (defaults, pairs)))
+        if attributes:
+            uses.append(self._add(f"attributes of {name}", tuple(attributes.items())))
+        if function.__annotations__:
+            uses.append(self._add(f"annotations of {name}", function.__annotations__, False))
+        self._docstrings.append(function.__doc__)
+        if self._numbers is None or function is not self._root:
+            uses.append(function.__name__)
+        self._add(part, (summary.form, *uses))
+
+    def _own_uses(self, part: str, function: FunctionType) -> list[object]:
+        """The globals that the user's function reads, and what it imports."""
+        summary, namespace = summarise(function.__code__), function.__globals__
+        if dynamic := summary.attributes & _DYNAMIC_ATTRIBUTES:
+            raise Opaque(f"{part} uses {min(dynamic)}, so what it reaches is not known")
+        if (source := source_of(namespace)) and not source.holds(function.__code__):
+            raise Opaque(f"{source.path} was edited after it was imported")
+        self._reads_docstrings |= bool(summary.attributes & _READS_DOCSTRINGS)
+        uses: list[object] = []
+        for variable, chains in summary.globals.items():
+            value = self._watch(namespace.get, variable, _ABSENT)
+            if value is _ABSENT:
+                value = self._watch(vars(builtins).get, variable, _ABSENT)
+                if value is globals:
+                    uses.append(self._namespace(namespace))
+                if value is _ABSENT or _is_plain_builtin(value, variable):
+                    continue
+            place = f"constant {namespace.get('__name__')}.{variable}"
+            for chain in chains:
+                found = self._follow(part, (id(namespace), variable), place, value, chain)
+                uses.append((variable, found))
+        for statement in summary.imports:
+            chains = summary.locals.get(statement.variable or "", [()])
+            uses += self._import(part, statement, chains, namespace)
+        return uses
+
+    def _follow(
+        self, user: str, binding: tuple[int, str], place: str, value: Any, chain: Chain
+    ) -> str:
+        """The part for what `chain` reads from a variable: of a module, only that attribute."""
+        for attribute in chain:
+            if not isinstance(value, ModuleType) or attribute == "__dict__":
+                break
+            module = value
+            if self._is_installed(vars(module)):
+                if attribute in _DYNAMIC.get(module.__name__, ()):
+                    raise _unknown_reach(user, f"{module.__name__}.{attribute}")
+                self._reads_docstrings |= attribute in _READS_DOCSTRINGS
+                break
+            binding, place = (
+                (id(vars(module)), attribute),
+                f"constant {module.__name__}.{attribute}",
+            )
+            value = self._watch(getattr, module, attribute, _ABSENT)
+            if value is _ABSENT:
+                return "nothing"
+        for home, names in _DYNAMIC.items():
+            for name in names:
+                if value is getattr(sys.modules.get(home), name, _ABSENT):
+                    raise _unknown_reach(user, name)
+        if isinstance(value, FunctionType | type | ModuleType):
+            self._reads_docstrings |= value.__name__ in _READS_DOCSTRINGS
+            return self._refer(value)
+        if binding not in self._constants:
+            self._constants[binding] = self._add(self._reserve(place), value)
+        return self._constants[binding]
+
+    def _import(
+        self, user: str, statement: Import, chains: list[Chain], namespace: dict[str, Any]
+    ) -> list[str]:
+        """An installed package is only located. The user's own module is imported."""
+        top = statement.module.partition(".")[0]
+        try:
+            if not statement.level and top not in sys.modules and top not in _DYNAMIC:
+                spec = importlib.util.find_spec(top)
+                if spec and spec.origin:
+                    versions = versions_of(top, spec.origin if spec.has_location else None)
+                    if versions is not None:
+                        self.parts.update(versions)
+                        return []
+            loaded = None if statement.level or top in _DYNAMIC else sys.modules.get(top)
+            if loaded and self._is_installed(vars(loaded)):
+                return []
+            module = __import__(statement.module, namespace, {}, *statement[2:0:-1])
+        except (Exception, SystemExit) as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise Opaque(f"{user} imports {statement.module}, which fails here: {cause}") from None
+        self._watch(sys.modules.get, module.__name__)
+        return [self._follow(user, (0, ""), "", module, statement.path + c) for c in chains]
+
+    def _class(self, part: str, cls: type) -> None:
+        name = part.removeprefix("class ")
+        members: list[tuple[str, object]] = []
+        methods: list[tuple[str, object]] = []
+        for key, value in self._watch_items(vars(cls)):
+            if key in _CLASS_INTERNALS or (key == "__annotations__" and not value):
+                continue
+            if isinstance(value, FunctionType | staticmethod | classmethod | property):
+                methods.append((key, value))
+            else:
+                constant = self._reserve(f"constant {name}.{key}")
+                members.append((key, self._add(constant, value, key not in _CLASS_TABLES)))
+        self._docstrings.append(cls.__doc__)
+        bases = self._watch(getattr, cls, "__bases__")
+        self._add(part, (type(cls), cls.__name__, bases, tuple(members), tuple(sorted(methods))))
+
+    def _module(self, part: str, module: ModuleType) -> None:
+        """The user's module, used as a whole: any of its names may be read."""
+        self._add(part, (type(module), self._namespace(vars(module))))
+
+    def _namespace(self, namespace: dict[str, Any]) -> tuple[object, ...]:
+        module = namespace.get("__name__")
+        uses = []
+        for key, value in sorted(self._watch_items(namespace)):
+            if key in ("__all__", "__getattr__", "__version__") or not key.startswith("__"):
+                binding, place = (id(namespace), key), f"constant {module}.{key}"
+                uses.append((key, self._follow(f"module {module}", binding, place, value, ())))
+        return tuple(uses)
+
+
+def _has_length(container: Sized, length: int) -> bool:
+    return len(container) == length
+
+
+def _is_plain_builtin(value: object, name: str) -> bool:
+    """Not so if the user put it among the builtins."""
+    home = getattr(value, "__module__", type(value).__module__)
+    is_python = home in ("builtins", "io", "_io", "_sitebuiltins")
+    is_data = type(value).__module__ == "builtins" and not callable(value)
+    return is_python and not is_data and name not in _DYNAMIC["builtins"]
+
+
+def _unknown_reach(user: str, means: str) -> Opaque:
+    return Opaque(f"{user} uses {means}, so what it reaches is not known")
