@@ -27,3 +27,11 @@ def private_folders(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     for variable in ("VINECACHE_NODE_SIZE", "VINECACHE_FORCE", "TCP_LOW_PORT", "TCP_HIGH_PORT"):
         monkeypatch.delenv(variable, raising=False)
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    """Managers, and `vinecache-worker`s for them."""
+    from tests.support.cluster import Cluster
+
+    return Cluster(tmp_path_factory.mktemp("cluster"))

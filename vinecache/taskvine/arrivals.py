@@ -1,0 +1,111 @@
+"""What becomes of a finished job's outputs, and of those that it did not produce."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from ndcctools.taskvine import cvine
+
+from vinecache.errors import VinecacheError, one_line
+from vinecache.naming.names import Unnameable
+from vinecache.taskvine.depot import Depot
+from vinecache.taskvine.files import BufferFile, PathFile, Production, TempFile, signature_at
+from vinecache.taskvine.job import Job
+from vinecache.taskvine.native import NativeFile
+from vinecache.taskvine.outputs import Landing, Outputs, place
+from vinecache.taskvine.plan import Mount
+from vinecache.taskvine.producers import files_read
+from vinecache.taskvine.tasks import Outcome
+
+if TYPE_CHECKING:
+    from vinecache.taskvine.memoizing import Memoizer
+
+log = logging.getLogger("vinecache")
+
+
+class Arrivals:
+    def __init__(self, depot: Depot, outputs: Outputs, memoizer: "Memoizer | None") -> None:
+        self._depot = depot
+        self._outputs = outputs
+        self._memoizer = memoizer
+
+    def accept(self, job: Job) -> None:
+        task, kept = job.task, set[NativeFile]()
+        try:
+            due = [
+                (one, one.mount, self._outputs.arrived(one)) for one in job.landings if one.mount
+            ]
+            job.complete = all(
+                arrived or mount.flags & cvine.VINE_FAILURE_ONLY for _, mount, arrived in due
+            )
+            recorded = job.key is not None and job.complete and self._record(job)
+            if self._memoizer and job.key and task.completed() and task.exit_code:
+                self._memoizer.memo.note_failed(job.key, job.label)
+            packed = self._outputs.packed_positions(job.landings)
+            for landing, mount, arrived in due:
+                file = mount.file
+                if not arrived:
+                    _unmade(job, mount, f"task {job.number} did not produce it")
+                elif isinstance(file, PathFile | BufferFile):
+                    place(landing.path, file)
+                    kept.add(landing.native)
+                    file.unmade = None
+                    if isinstance(file, PathFile) and file.level:
+                        self._depot.replace_replica(file, landing.native.name)
+                elif self._keep_temp(job, landing, landing.position in packed, recorded):
+                    kept.add(landing.native)
+        except (OSError, VinecacheError) as error:
+            log.warning("task %d lost an output: %s", job.number, one_line(error))
+            stdout = f"{task.std_output or ''}{one_line(error)}\n"
+            task._outcome = Outcome("output transfer error", task.exit_code, stdout)
+            for lost in job.landings:
+                if lost.mount and lost.native not in kept:
+                    _unmade(job, lost.mount, f"task {job.number} could not write it")
+        finally:
+            self._outputs.discard(job.landings, kept)
+
+    def none(self, job: Job, why: str) -> None:
+        for mount in job.plan.outputs:
+            _unmade(job, mount, why)
+
+    def _record(self, job: Job) -> bool:
+        assert self._memoizer is not None
+        try:
+            return job.task.successful() and self._memoizer.record(job)
+        except (OSError, VinecacheError) as error:
+            log.warning("task %d is not recorded: %s", job.number, one_line(error))
+            return False
+
+    def _keep_temp(self, job: Job, landing: Landing, packed: bool, recorded: bool) -> bool:
+        mount = landing.mount
+        assert mount is not None and isinstance(mount.file, TempFile)
+        file = mount.file
+        if job.remakes and not job.task.successful():
+            return False
+        if self._memoizer and (recorded or job.remakes):
+            production = self._memoizer.production(
+                job.remakes or job, job.plan.outputs.index(mount)
+            )
+        else:
+            production = Production(Unnameable("its temp file comes from an unrecorded task"))
+        production.guards = [read.guard for read in job.plan.inputs if read.guard]
+        if not job.remakes or file.undeclared:
+            file.produced(production)
+        if production.native is not None:
+            return False
+        production.native, production.packed = landing.native, packed
+        if file.undeclared and not file.users:
+            self._depot.forget(file)
+        return True
+
+
+def _unmade(job: Job, mount: Mount, why: str) -> None:
+    """What lies at the output's path is not this task's result, so no consumer gets it."""
+    file = mount.file
+    if job.remakes or any(read.place == file.place for read in files_read(job.plan.inputs)):
+        return
+    left = signature_at(file.path) if isinstance(file, PathFile) else None
+    file.unmade = f"{file.label}: {why}", left
+    for waiter in job.waiters:
+        for read in files_read(waiter.plan.inputs):
+            if read.place == file.place:
+                read.unmade = file.unmade

@@ -1,0 +1,76 @@
+"""Builds TaskVine's own task for a job whose inputs have been named."""
+
+from typing import Any
+
+from ndcctools.taskvine import cvine
+
+from vinecache.service.wire import FEATURE
+from vinecache.taskvine.delivery import Delivery, Mounted, attach, flatten
+from vinecache.taskvine.depot import Depot
+from vinecache.taskvine.files import TempFile
+from vinecache.taskvine.job import Job
+from vinecache.taskvine.libraries import Library
+from vinecache.taskvine.native import NativeTask, address_of
+from vinecache.taskvine.outputs import Outputs
+from vinecache.taskvine.plan import Plan
+
+
+class Assembler:
+    def __init__(self, vine: Any, depot: Depot, outputs: Outputs) -> None:
+        self._vine = vine
+        self._depot = depot
+        self._outputs = outputs
+
+    def assemble(self, job: Job, pull_pool: bool) -> NativeTask:
+        """Also fills in the job's deliveries and landings."""
+        plan, library = job.plan, job.library
+        pull = pull_pool and not job.push_only
+        if library and library.deliveries is None:
+            self._install(library, pull, pull_pool)
+        shell = not job.needs_library  # A call's command is the name of a function.
+        command, mounted = self._depot.mount(plan, job.sources, pull, shell)
+        native, deliveries = self._with_inputs(
+            job.settings, plan, [*mounted, *job.given], pull_pool
+        )
+        outputs = plan.outputs
+        if job.remakes:
+            outputs = [mount for mount in outputs if isinstance(mount.file, TempFile)]
+        if outputs:
+            command, job.landings = self._outputs.attach(native, outputs, command, shell)
+        if shell and command != plan.command:
+            native.set_command(command)
+        # TaskVine itself removes a task's own uncached inputs.
+        job.deliveries = tuple(
+            [one for one in deliveries if one.level or one.fallible or one.is_part]
+        )
+        if library and library.deliveries:
+            job.deliveries += library.deliveries
+        self._depot.hold(job.deliveries)
+        return native
+
+    def _with_inputs(
+        self, settings: Any, plan: Plan, mounted: list[Mounted], pull_pool: bool
+    ) -> tuple[NativeTask, tuple[Delivery, ...]]:
+        native = NativeTask.copy_of(settings)
+        deliveries = flatten(mounted)
+        if pull_pool and any(delivery.fallible for delivery in deliveries):
+            mounted.insert(0, self._depot.ticket)
+            if any(delivery.pulled for delivery in deliveries):
+                native.add_feature(FEATURE)
+        attach(native, plan, mounted)
+        return native, deliveries
+
+    def _install(self, library: Library, pull: bool, pull_pool: bool) -> None:
+        assert library.sources is not None
+        command, mounted = self._depot.mount(library.plan, library.sources, pull)
+        native, deliveries = self._with_inputs(library.task._task, library.plan, mounted, pull_pool)
+        native.set_command(command)
+        native.install_as_library(address_of(self._vine), library.name)
+        library.deliveries = deliveries
+        self._depot.hold(deliveries)
+
+    def uninstall(self, library: Library) -> None:
+        library.retired = True
+        if library.deliveries is not None:
+            cvine.vine_manager_remove_library(self._vine, library.name)
+            self._depot.drop(library.deliveries, clear=False)

@@ -1,0 +1,155 @@
+"""The manager's `declare_*` methods. None of them reads or sends anything."""
+
+import os
+
+import ndcctools.taskvine as stock
+
+from vinecache.service.wire import Level
+from vinecache.taskvine import recipes
+from vinecache.taskvine.files import (
+    BufferFile,
+    File,
+    MinitaskFile,
+    PathFile,
+    TempFile,
+    Unlinker,
+    UrlFile,
+)
+from vinecache.taskvine.plan import Plan
+from vinecache.taskvine.tasks import Task, adopt
+
+Cache = bool | str | None
+_LEVELS = {level.name.lower(): level for level in Level}
+_REMOTE = "nothing tells whether its source has changed"
+
+
+def level_of(cache: Cache) -> Level:
+    if cache is True:
+        return Level.WORKFLOW
+    if cache and cache not in _LEVELS:
+        raise ValueError(f"{cache} is not a valid cache level")
+    return _LEVELS[cache] if cache else Level.TASK
+
+
+class Declaring(stock.Manager):
+    _min_level = Level.TASK
+    _for_python_task = False
+    _unlinkers: dict[File, Unlinker]
+
+    def _level(self, cache: Cache) -> Level:
+        level = level_of(cache)
+        return max(level, self._min_level) if level and not self._for_python_task else level
+
+    def _finalize(self, task: Task) -> None:
+        task.manager = self
+        self._for_python_task = isinstance(task, stock.PythonTask)
+        try:
+            task.submit_finalize()
+        finally:
+            self._for_python_task = False
+
+    def declare_file(
+        self,
+        path: str | os.PathLike[str],
+        cache: Cache = False,
+        peer_transfer: bool = True,
+        unlink_when_done: bool = False,
+    ) -> File:
+        given = os.fsdecode(path)
+        if not given or "\0" in given:
+            raise ValueError(f"{given!r} is not a path")
+        file = PathFile(given, self._level(cache), peer_transfer)
+        file.internal = self._for_python_task
+        if unlink_when_done:
+            self._unlinkers[file] = Unlinker.find(file.place) or Unlinker(file.place)
+        return file
+
+    def declare_buffer(
+        self, buffer: bytes | str | None = None, cache: Cache = False, peer_transfer: bool = True
+    ) -> File:
+        if buffer is not None and not isinstance(buffer, bytes):
+            buffer = buffer.encode() if isinstance(buffer, str) else bytes(memoryview(buffer))
+        file = BufferFile(buffer, self._level(cache), peer_transfer)
+        file.internal = self._for_python_task
+        return file
+
+    def declare_temp(self) -> File:
+        file = TempFile()
+        file.internal = self._for_python_task
+        return file
+
+    def declare_url(
+        self,
+        url: str,
+        cache: Cache = False,
+        peer_transfer: bool = True,
+        checksum: str | None = None,
+    ) -> File:
+        """With `checksum="sha256:HEX"`, the URL is named without a request."""
+        if not isinstance(url, str):
+            raise TypeError(f"url {url} is not a str")
+        return UrlFile(url, checksum, self._level(cache), peer_transfer)
+
+    def declare_minitask(
+        self,
+        minitask: Task,
+        source: str,
+        cache: Cache = False,
+        peer_transfer: bool = True,
+        deterministic: bool = True,
+    ) -> File:
+        """With `deterministic=False`, the output is never reused beyond this workflow."""
+        task = adopt(minitask)
+        if task._adopted:
+            raise TypeError("a minitask's environment must be known: use vinecache.taskvine.Task")
+        self._finalize(task)
+        plan = task._plan.copy()
+        plan.command = task.command
+        doubt = None if deterministic else "it is declared not deterministic"
+        file = MinitaskFile(plan, source, self._level(cache), doubt)
+        file.salt = task._salt
+        return file
+
+    def _recipe(self, plan: Plan, cache: Cache, doubt: str | None = None) -> File:
+        return MinitaskFile(plan, recipes.OUTPUT, self._level(cache), doubt)
+
+    def _package(self, package: File | str | os.PathLike[str]) -> File:
+        return package if isinstance(package, File) else self.declare_file(package, cache=True)
+
+    def declare_untar(
+        self, tarball: File, cache: Cache = False, peer_transfer: bool = True
+    ) -> File:
+        return self._recipe(recipes.untar(tarball), cache)
+
+    def declare_poncho(
+        self, package: File | str, cache: Cache = False, peer_transfer: bool = True
+    ) -> File:
+        return self._recipe(recipes.poncho(self._package(package)), cache)
+
+    def declare_starch(
+        self, starch: File | str, cache: Cache = False, peer_transfer: bool = True
+    ) -> File:
+        return self._recipe(recipes.starch(self._package(starch)), cache)
+
+    def declare_xrootd(
+        self,
+        source: str,
+        proxy: File | None = None,
+        env: File | None = None,
+        cache: Cache = False,
+        peer_transfer: bool = True,
+    ) -> File:
+        if proxy is None and (usual := recipes.default_proxy()):
+            proxy = PathFile(usual, Level.WORKFLOW, False)
+        return self._recipe(recipes.xrootd(source, proxy, env), cache, _REMOTE)
+
+    def declare_chirp(
+        self,
+        server: str,
+        source: str,
+        ticket: File | None = None,
+        env: File | None = None,
+        cache: Cache = False,
+        peer_transfer: bool = True,
+    ) -> File:
+        return self._recipe(recipes.chirp(server, source, ticket, env), cache, _REMOTE)

@@ -1,0 +1,274 @@
+"""Chooses each input's delivery, shares it between tasks, and clears it from workers after."""
+
+import logging
+import os
+import weakref
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from ndcctools.taskvine import cvine
+
+from vinecache.naming.names import Cachename, Unnameable
+from vinecache.service.child import ChildService
+from vinecache.service.wire import TICKET_PREFIX, Entry, Level, source_url
+from vinecache.taskvine import push, scripts
+from vinecache.taskvine.delivery import (
+    Delivery,
+    Mounted,
+    by_minitask,
+    flatten,
+    peer_flags,
+    wire_name,
+)
+from vinecache.taskvine.files import File, MinitaskFile, PathFile, Production, TempFile
+from vinecache.taskvine.native import NativeFile, replica_count
+from vinecache.taskvine.plan import Plan
+from vinecache.taskvine.sources import Source
+
+log = logging.getLogger("vinecache")
+
+
+def needs_route(source: Source) -> bool:
+    """Whether its delivery depends on the kind of worker."""
+    if isinstance(source.file, MinitaskFile):
+        reports_digest = source.level > Level.TASK and isinstance(source.name, Cachename)
+        return reports_digest or any(map(needs_route, source.parts))
+    if source.production or not isinstance(source.name, Cachename):
+        return False
+    return bool(source.tree or source.origin or source.size > push.SMALL_BYTES)
+
+
+def _identity(source: Source) -> Hashable:
+    location = source.origin.location if source.origin else None
+    made = source.production.native if source.production else None
+    parts = tuple(map(_identity, source.parts))
+    facts = source.level, source.executable, source.file.shareable
+    return source.name, facts, source.path, source.signature, location, made, parts
+
+
+def _already_on_workers(name: str) -> NativeFile:
+    return NativeFile(cvine.VINE_URL, "", name, Level.WORKFLOW)
+
+
+class Depot:
+    def __init__(
+        self, manager: int, service: ChildService, pusher: push.Pusher, workers: Callable[[], int]
+    ) -> None:
+        self._workers = workers
+        self._manager = manager
+        self._service = service
+        self._pusher = pusher
+        self._ticket: Mounted | None = None
+        self._deliveries: weakref.WeakValueDictionary[Hashable, Delivery]
+        self._deliveries = weakref.WeakValueDictionary()
+        self._kept: dict[File, Delivery] = {}  # Cached inputs stay until they are undeclared.
+        self._uses: Counter[str] = Counter()
+        self._levels: dict[Cachename, Level] = {}
+        self._offered = False
+        self._packed: set[Cachename] = set()
+        self._explained: set[str] = set()
+        self._prepared: set[str] = set()
+        self.bytes_named = 0
+
+    @property
+    def ticket(self) -> Mounted:
+        if self._ticket is None:
+            name = TICKET_PREFIX + os.urandom(16).hex()
+            delivery = self._pusher.private(self._service.ticket.encode(), name)
+            self._uses[name] += 1
+            self._ticket = Mounted(delivery, scripts.TICKET)
+        return self._ticket
+
+    def mount(
+        self, plan: Plan, sources: Sequence[Source], pull: bool, shell: bool = True
+    ) -> tuple[str, list[Mounted]]:
+        """The command and mounts that give a task these inputs."""
+        mounted: list[Mounted] = []
+        borrowed = []
+        for (file, name, flags, _), source in zip(plan.inputs, sources, strict=True):
+            delivery = self._deliver(source, pull)
+            for stand_in in self._stand_ins(source, flags):
+                mounted.append(Mounted(stand_in, f".{stand_in.native.name}-{len(mounted)}", flags))
+                flags &= ~cvine.VINE_FIXED_LOCATION
+            mounted.append(Mounted(delivery, name, flags))
+            if source.borrowed and shell and not flags & cvine.VINE_MOUNT_SYMLINK:
+                borrowed.append(name)
+            file.size = source.size or file.size
+        return scripts.with_private_copies(plan.in_contexts(), borrowed), mounted
+
+    def _stand_ins(self, source: Source, flags: int) -> Iterable[Delivery]:
+        """Hidden inputs through which TaskVine sees where an earlier task left its output."""
+        file, production = source.file, source.production
+        if production and production.packed and production.native:
+            yield Delivery(production.native, Level.FOREVER)
+        elif flags & cvine.VINE_FIXED_LOCATION and isinstance(file, PathFile) and file.replica:
+            yield Delivery(_already_on_workers(file.replica), Level.FOREVER)
+        for part in source.parts:  # TaskVine remakes lost temps for tasks, not for minitasks.
+            if part.production and part.production.native:
+                yield Delivery(part.production.native, Level.FOREVER)
+
+    def _deliver(self, source: Source, pull: bool) -> Delivery:
+        if source.level is Level.TASK:
+            return self._create(source, pull)
+        if isinstance(source.name, Cachename) and not source.production:
+            level = self._levels.get(source.name)
+            if level is None:
+                self.bytes_named += source.size
+            if level is None or level < source.level:
+                self._levels[source.name] = source.level
+            elif level > source.level:
+                source = source._replace(level=level)
+        identity = _identity(source), pull
+        delivery = self._deliveries.get(identity)
+        if delivery is None:
+            delivery = self._deliveries[identity] = self._create(source, pull)
+        previous = self._kept.get(source.file)
+        if source.file.level and previous is not delivery:
+            self._kept[source.file] = delivery
+            self._uses[delivery.native.name] += 1
+            if previous:
+                self.drop([previous])
+        return delivery
+
+    def _create(self, source: Source, pull: bool) -> Delivery:
+        file, name = source.file, source.name
+        if source.production:
+            return self._temp(source, source.production)
+        if isinstance(name, Unnameable) and file.level > Level.WORKFLOW:
+            self._explain(f"{file.label} is kept for this workflow only: {name.reason}")
+        if isinstance(file, MinitaskFile):
+            command, parts = self.mount(file.plan, source.parts, pull)
+            body = scripts.build(command, file.output)
+            return by_minitask(source, body, parts, file.plan.environment, doubtful=True)
+        if name is None:
+            return push.unnamed(source)
+        if isinstance(name, Unnameable):
+            return self._pusher.url(source)
+        if not needs_route(source):
+            return self._pusher.copy(source)
+        if pull and name not in self._packed:
+            return self._pulled(source, name)
+        if source.origin:
+            return self._pusher.url(source)
+        if source.data is not None:
+            return self._pusher.copy(source)
+        wire = wire_name(source)
+        holders = 0 if wire in self._prepared else replica_count(self._manager, wire)
+        if holders and holders >= self._workers():
+            return self._pusher.placeholder(source)
+        return self._pusher.tree(source) if source.tree else self._pusher.file(source)
+
+    def _pulled(self, source: Source, name: Cachename) -> Delivery:
+        anchor, flags = None, peer_flags(source)
+        fan_out = source.file.shareable and source.level > Level.TASK
+        if source.tree:
+            self._service.offer_tree(source.tree, source.path, fan_out)
+            flags = cvine.VINE_PEER_NOSHARE
+        elif source.origin:
+            self._service.offer_origin(source.origin, fan_out)
+        else:
+            path = source.path or self._pusher.new_path()
+            anchor = None if source.path else self._pusher.copy(source, path)
+            self._service.offer_file(name, path, fan_out)
+        self._offered = True
+        url = source_url(self._service.ticket.session, Entry(name, source.level))
+        native = NativeFile(
+            cvine.VINE_URL, url, wire_name(source), source.level, size=source.size, flags=flags
+        )
+        delivery = Delivery(native, source.level)
+        delivery.label, delivery.name, delivery.anchor = source.file.label, name, anchor
+        delivery.pulled = delivery.fallible = True
+        return delivery
+
+    def _temp(self, source: Source, production: Production) -> Delivery:
+        anonymous = source._replace(name=Unnameable("a temp file"))
+        if production.native is None:
+            # Fetching a temp does not tell its mode, so only a return value comes this way.
+            return self._pusher.copy(anonymous._replace(data=production.data))
+        # Marked as lasting so that it is left alone: it goes when its handle is undeclared.
+        made = Delivery(production.native, Level.FOREVER)
+        if not production.packed:
+            return made
+        parts = [Mounted(made, scripts.RAW)]
+        return by_minitask(anonymous, scripts.UNPACK_OUTPUT, parts, doubtful=True)
+
+    def _explain(self, message: str) -> None:
+        if message not in self._explained:
+            self._explained.add(message)
+            log.warning("%s", message)
+
+    def publish(self) -> None:
+        """Return once the service knows of everything that workers may now ask it for."""
+        if self._offered:
+            self._offered = False
+            self._service.flush()
+
+    def send_packed(self, name: Cachename) -> None:
+        """From now on this tree fans out over TaskVine's peers, as one file."""
+        self._packed.add(name)
+
+    def prepare(self, placeholder: Delivery) -> None:
+        """A worker lacks it after all."""
+        if placeholder.native.name not in self._prepared:
+            self._prepared.add(placeholder.native.name)
+            self.distrust(placeholder)
+
+    def distrust(self, failed: Delivery) -> None:
+        """Let no later task share this delivery, or one that is made from it."""
+        for identity, delivery in list(self._deliveries.items()):
+            if delivery is failed or failed in flatten(delivery.parts):
+                del self._deliveries[identity]
+
+    def hold(self, deliveries: Iterable[Delivery]) -> None:
+        for delivery in deliveries:
+            self._uses[delivery.native.name] += 1
+
+    def drop(self, deliveries: Iterable[Delivery], clear: bool = True) -> None:
+        for delivery in deliveries:
+            name = delivery.native.name
+            self._uses[name] -= 1
+            if self._uses[name] <= 0:
+                del self._uses[name]
+                lasting = delivery.level is Level.FOREVER
+                if clear and not lasting and replica_count(self._manager, name):
+                    delivery.native.undeclare(self._manager)
+
+    def forget(self, file: File) -> None:
+        """For a handle that is undeclared, and that no task needs any more."""
+        if delivery := self._kept.pop(file, None):
+            self.drop([delivery])
+        if isinstance(file, PathFile):
+            self.replace_replica(file, None)
+        while isinstance(file, TempFile) and file.productions:
+            production = file.productions.pop()
+            production.handles -= 1
+            if production.handles == 0:
+                if production.native:
+                    production.native.undeclare(self._manager)
+                production.native, production.data = None, None
+                if production.producer is None:
+                    file.production = None
+
+    def replace_replica(self, file: PathFile, name: str | None) -> None:
+        if file.replica:
+            _already_on_workers(file.replica).undeclare(self._manager)
+        file.replica = name
+
+    def on_workers(self, file: File) -> NativeFile | None:
+        """The file under the name by which workers hold it, if they may."""
+        if isinstance(file, TempFile):
+            return file.production.native if file.production else None
+        if delivery := self._kept.get(file):
+            return delivery.native
+        if isinstance(file, PathFile) and file.replica:
+            return _already_on_workers(file.replica)
+        return None
+
+    def prune(self, native: NativeFile) -> None:
+        """Remove it from the workers, unless a task needs it through another declaration."""
+        if self._uses[native.name] <= 1:
+            native.prune(self._manager)
+
+    def close(self) -> None:
+        self._kept.clear()
+        self._ticket = None

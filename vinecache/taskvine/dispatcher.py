@@ -1,0 +1,396 @@
+"""Moves jobs from submission, through naming, to TaskVine and back."""
+
+import heapq
+import itertools
+import logging
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ndcctools.taskvine import cvine
+
+from vinecache.errors import VinecacheError
+from vinecache.naming.namer import Namer
+from vinecache.service.child import ChildService
+from vinecache.taskvine.arrivals import Arrivals
+from vinecache.taskvine.assembly import Assembler
+from vinecache.taskvine.delivery import Mounted
+from vinecache.taskvine.depot import Depot
+from vinecache.taskvine.files import Production, TempFile
+from vinecache.taskvine.job import Job, count_users
+from vinecache.taskvine.libraries import Library
+from vinecache.taskvine.native import NativeTask, address_of
+from vinecache.taskvine.outputs import Outputs
+from vinecache.taskvine.plan import Mount, Plan
+from vinecache.taskvine.producers import Producers
+from vinecache.taskvine.push import Pusher
+from vinecache.taskvine.recovery import Recovery
+from vinecache.taskvine.route import Route
+from vinecache.taskvine.sources import Resolver, Source
+from vinecache.taskvine.tasks import Outcome, Task
+
+if TYPE_CHECKING:
+    from vinecache.taskvine.memoizing import Memoizer
+
+log = logging.getLogger("vinecache")
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        vine: Any,
+        service: ChildService,
+        namer: Namer,
+        staging: str,
+        delivery: str | None,
+        memoizer: "Memoizer | None",
+        on_finish: Callable[[Task], None],
+    ) -> None:
+        self._vine = vine
+        self.address = address_of(vine)
+        self.service = service
+        self._namer = namer
+        self._staging = staging
+        self.memoizer = memoizer
+        self._on_finish = on_finish
+        self.pusher = Pusher(namer, staging)
+        self.depot = Depot(
+            self.address, service, self.pusher, lambda: self.stats().workers_connected
+        )
+        self._outputs = Outputs(self.address, staging)
+        self.assembler = Assembler(vine, self.depot, self._outputs)
+        self._arrivals = Arrivals(self.depot, self._outputs, memoizer)
+        self._producers = Producers()
+        self.recovery = Recovery(self)
+        self.route = Route(self, delivery)
+        self.libraries: dict[str, Library] = {}
+
+        self.jobs: dict[int, Job] = {}  # The user's unfinished jobs.
+        self._fresh: list[Job] = []  # To be named.
+        self._named: list[Job] = []  # To be given to TaskVine, once the route is known.
+        self._delayed: list[tuple[float, int, Job]] = []
+        self._tiebreak = itertools.count()
+        self.released: dict[int, Job] = {}  # By the address of TaskVine's copy.
+        self._withdrawn: dict[int, NativeTask] = {}
+        self.own: set[Job] = set()  # The manager's own jobs that TaskVine has.
+        self._next_naming = 0.0
+        self._warned: set[str] = set()
+        self._stats = cvine.vine_stats()
+
+    # Entry
+
+    def answer_at_once(self, job: Job) -> bool:
+        """A recorded Python task with no files needs neither naming nor pickling."""
+        assert self.memoizer is not None
+        if job.needs_library:
+            job.library = self.libraries.get(job.needs_library)
+            if job.library is None or job.library.sources is None:
+                return False
+        verdict = self.memoizer.decide(job)
+        if verdict is None or isinstance(verdict, Job):
+            return False
+        if not self.memoizer.restore(job, verdict, self._outputs):
+            return False
+        job.task._state = "DONE"
+        self._on_finish(job.task)
+        return True
+
+    def admit(self, job: Job) -> None:
+        self.jobs[job.number] = job
+        count_users(job.plan.inputs, 1, self.depot.forget)
+        self._producers.add(job)
+        self._fresh.append(job)
+
+    def run_own(
+        self, plan: Plan, given: tuple[Mounted, ...], on_end: Callable[[Job], None]
+    ) -> None:
+        """Run a small task of the manager's own, ahead of the user's."""
+        task = Task(plan.command, cores=1, category="vinecache", priority=1e300)
+        for feature in plan.features:
+            task.add_feature(feature)
+        job = Job(task, plan)
+        job.given, job.on_end = given, on_end
+        self._submit(job)
+
+    def requeue(self, job: Job, delay: float = 0.0) -> None:
+        if delay:
+            heapq.heappush(self._delayed, (time.monotonic() + delay, next(self._tiebreak), job))
+        else:
+            self._fresh.append(job)
+
+    # The loop
+
+    def turn(self, seconds: int) -> None:
+        """Release what can be, then let TaskVine work for at most a second."""
+        finished = len(self.jobs)
+        self.release()
+        if len(self.jobs) < finished:
+            return
+        if pointer := cvine.vine_wait(self._vine, seconds):
+            while pointer:
+                self._receive(pointer)
+                pointer = cvine.vine_wait(self._vine, 0)
+        self.recovery.look()
+        self.route.look()
+
+    @property
+    def held(self) -> int:
+        """How many of the user's unfinished tasks TaskVine does not have."""
+        return len(self.jobs) - len(self.released) + len(self.own)
+
+    def stats(self) -> Any:
+        cvine.vine_get_stats(self._vine, self._stats)
+        return self._stats
+
+    def bench_workers_for(self, seconds: float) -> None:
+        cvine.vine_tune(self._vine, "transient-error-interval", seconds)
+
+    def release(self) -> None:
+        start = time.monotonic()
+        while self._delayed and self._delayed[0][0] <= start:
+            self._fresh.append(heapq.heappop(self._delayed)[2])
+        if self.jobs and not (self.released or self._fresh or self._named or self._delayed):
+            self._break_cycle()
+        # Looking at a large tree takes time, so tasks gather while the workers have others.
+        if self._fresh and (start >= self._next_naming or not self.stats().tasks_waiting):
+            resolver = Resolver(self._namer, self._staging)
+            while self._fresh:
+                batch, self._fresh = self._fresh, []
+                self._name(batch, resolver)
+            end = time.monotonic()
+            self._next_naming = end + min(10 * (end - start), 5) if end - start > 0.002 else 0.0
+        if self._named and self.route.ready(self._named):
+            batch, self._named = self._named[::-1], []
+            try:
+                while batch:
+                    self._try(self._submit, batch[-1])
+                    batch.pop()
+            finally:
+                self._named += batch[::-1]  # After Ctrl-C, the next wait goes on from here.
+            self.depot.publish()
+
+    def _break_cycle(self) -> None:
+        """Every job waits for another, so the earliest takes its inputs as they are."""
+        for job in self.jobs.values():
+            if not job.impatient:
+                job.impatient = True
+                self._fresh.append(job)
+                return
+
+    def _try(self, step: Callable[..., None], job: Job, *arguments: Any) -> None:
+        if not job.finished and job.native is None:
+            try:
+                step(job, *arguments)
+            except (OSError, VinecacheError) as error:
+                self.recovery.settle(job, error)
+
+    # Naming
+
+    def _inputs(self, job: Job) -> list[Mount]:
+        """Its own, and those of a library that is not running yet."""
+        job.library = self.libraries.get(job.needs_library) if job.needs_library else None
+        if job.library and job.library.sources is None:
+            return job.plan.inputs + job.library.plan.inputs
+        return job.plan.inputs
+
+    def _name(self, batch: list[Job], resolver: Resolver) -> None:
+        free = []
+        for job in batch:
+            if not job.finished and job.native is None:
+                if blocker := self._producers.blocker(job, self._inputs(job)):
+                    job.wait_for(blocker)
+                else:
+                    free.append(job)
+        done = 0
+        try:
+            resolver.prefetch(wanted for job in free for wanted in job.wanted())
+            for job in free:
+                self._try(self._name_one, job, resolver)
+                done += 1
+        finally:
+            self._fresh += free[done:]
+
+    def _name_one(self, job: Job, resolver: Resolver) -> None:
+        library = job.library
+        if library and library.sources is None:
+            named = self.memoizer is not None
+            inputs = library.plan.inputs
+            library.sources = tuple(resolver.source(mount.file, named) for mount in inputs)
+        keep = job.keep_inputs
+        job.sources = tuple([resolver.source(file, named, keep) for file, named in job.wanted()])
+        if self.memoizer and job.facts is not None:
+            if job.remakes:
+                if not self.memoizer.still_describes(job.remakes, job):
+                    raise VinecacheError("its inputs have changed since its result was reused")
+            elif isinstance(verdict := self.memoizer.decide(job), Job):
+                job.wait_for(verdict)
+                return
+            elif verdict is not None and self.memoizer.restore(job, verdict, self._outputs):
+                for mount in job.plan.outputs:
+                    resolver.written(mount.file)
+                self._finish(job)
+                return
+        if self.memoizer and (unmade := _unmade_temp(job.sources)):
+            job.wait_for(self.remake(unmade))
+        else:
+            self._named.append(job)
+
+    def remake(self, production: Production) -> Job:
+        """Run the producer of a temp whose result was reused, now that its bytes are needed."""
+        recorded = production.producer
+        if recorded is None or self.memoizer is None:
+            raise VinecacheError("temp file: it was undeclared")
+        if recorded.remade_by is None or recorded.remade_by.finished:
+            job = recorded.remade_by = Job(Task(recorded.plan.command), recorded.plan)
+            self.memoizer.note_remake(recorded)
+            job.remakes, job.facts, job.own_mounts = recorded, recorded.facts, recorded.own_mounts
+            job.needs_library, job.on_end = recorded.needs_library, self._remade
+            count_users(job.plan.inputs, 1, self.depot.forget)
+            self._fresh.append(job)
+        return recorded.remade_by
+
+    def fetch_temp(self, file: TempFile) -> bytes | None:
+        made = file.production
+        if made is None or made.packed or file.undeclared:
+            return None
+        if made.data is None and made.native is None:
+            again = self.remake(made)
+            while not again.finished:
+                self.turn(1)
+        if made.data is None and made.native and not made.packed:
+            made.data = made.native.fetch(self.address)
+            if self.memoizer and made.data is not None:
+                self.memoizer.record_fetched(made)
+        return made.data
+
+    def _remade(self, job: Job) -> None:
+        count_users(job.plan.inputs, -1, self.depot.forget)
+        if not (job.task.successful() and job.complete):
+            status = job.task.std_output or f"{job.task.result}, exit status {job.task.exit_code}"
+            for waiter in job.waiters:
+                self.fail(waiter, f"temp file: its producer had to run again: {status.strip()}")
+
+    # Giving to TaskVine
+
+    def _submit(self, job: Job) -> None:
+        library = job.library
+        if library and (library.retired or library.sources is None):
+            self.requeue(job)
+            return
+        native = self.assembler.assemble(job, self.route.pull)
+        job.native = job.task._running = native
+        job.native_id = native.submit(self.address)
+        job.released_at, job.seen = time.monotonic(), (0, 0)
+        self.released[native.address] = job
+        if not job.number:
+            self.own.add(job)
+        if job.task._max_forsaken is not None or any(one.fallible for one in job.deliveries):
+            self.recovery.watched[job] = None
+
+    def reload(self, library: Library) -> None:
+        """Have the library's inputs named and delivered anew."""
+        if not library.retired:
+            self.assembler.uninstall(library)
+            self.libraries[library.name] = Library(library.name, library.task)
+
+    # Taking back
+
+    def _take_back(self, job: Job, clear: bool) -> NativeTask:
+        native = job.native
+        assert native is not None
+        del self.released[native.address]
+        self.own.discard(job)
+        self.recovery.watched.pop(job, None)
+        self.depot.drop(job.deliveries, clear)
+        job.native = job.task._running = None
+        return native
+
+    def withdraw(self, job: Job) -> None:
+        native = self._take_back(job, clear=False)
+        self._withdrawn[native.address] = native
+        cvine.vine_cancel_by_task_id(self._vine, job.native_id)
+        self._outputs.discard(job.landings, set())
+        job.landings = ()
+
+    def cancel(self, job: Job) -> int:
+        if job.finished or job.cancelled:
+            return 0
+        if job.native is not None:
+            job.cancelled = bool(cvine.vine_cancel_by_task_id(self._vine, job.native_id))
+            return int(job.cancelled)
+        job.task._outcome = Outcome("cancelled")
+        self._arrivals.none(job, f"task {job.number}, which produces it, was cancelled")
+        self._finish(job)
+        return 1
+
+    def fail(self, job: Job, cause: str, result: str = "input missing") -> None:
+        if job.finished:
+            return
+        if job.native is not None:
+            self.withdraw(job)
+        if job.number and cause not in self._warned:
+            self._warned.add(cause)
+            log.warning("task %d cannot run: %s", job.number, cause)
+        job.task._outcome = Outcome(result, stdout=cause + "\n")
+        self._arrivals.none(job, f"task {job.number}, which produces it, could not run")
+        self._finish(job)
+
+    def _receive(self, pointer: Any) -> None:
+        address = address_of(pointer)
+        if self._withdrawn.pop(address, None):
+            return
+        job = self.released[address]
+        task, result = job.task, cvine.vine_task_get_result(pointer)
+        if result == cvine.VINE_RESULT_INPUT_MISSING and job.renames < 2 and not job.given:
+            # Naming it again finds the cause, or that a worker now needs what was not prepared.
+            for delivery in job.deliveries:
+                if delivery.placeholder:
+                    self.depot.prepare(delivery)
+            self._take_back(job, clear=False)
+            self._outputs.discard(job.landings, set())
+            job.renames += 1
+            self.requeue(job)
+            return
+        self._take_back(job, clear=result != cvine.VINE_RESULT_CANCELLED).surrender()
+        job.template = NativeTask(address_of(task._task))
+        task._task = pointer
+        if job.landings or job.key:
+            self._arrivals.accept(job)
+        self._finish(job)
+
+    def _finish(self, job: Job) -> None:
+        job.finished = True
+        job.task._state = "DONE"
+        if self.memoizer:
+            self.memoizer.leave(job)
+        if job.on_end:
+            job.on_end(job)
+        else:
+            del self.jobs[job.number]
+            self._producers.remove(job)
+            count_users(job.plan.inputs, -1, self.depot.forget)
+            self._on_finish(job.task)
+        self._fresh += job.waiters
+        job.waiters = job.sources = job.deliveries = job.landings = job.given = ()
+
+    def close(self) -> None:
+        for job in self.released.values():
+            job.task._running = None
+            self._outputs.discard(tuple(one for one in job.landings if one.path), set())
+        self.depot.close()
+        self.service.close()
+        if self.memoizer:
+            self.memoizer.memo.close()
+        for holder in (self.jobs, self.released, self.libraries, self.recovery.watched):
+            holder.clear()
+        self._fresh, self._named, self._delayed = [], [], []
+
+
+def _unmade_temp(sources: tuple[Source, ...]) -> Production | None:
+    for source in sources:
+        made = source.production
+        if made and made.native is None and not (made.data is not None and source.file.internal):
+            return made
+        if found := _unmade_temp(source.parts):
+            return found
+    return None

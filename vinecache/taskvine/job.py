@@ -1,0 +1,92 @@
+"""A task on its way through the manager."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from vinecache.taskvine.files import File, MinitaskFile
+from vinecache.taskvine.native import NativeTask
+from vinecache.taskvine.plan import Mount, Plan
+from vinecache.taskvine.tasks import Task
+
+if TYPE_CHECKING:
+    from vinecache.memo.results import Result
+    from vinecache.naming.documents import TaskDocument
+    from vinecache.taskvine.delivery import Delivery, Mounted
+    from vinecache.taskvine.libraries import Library
+    from vinecache.taskvine.outputs import Landing
+    from vinecache.taskvine.sources import Source
+
+
+class Job:
+    """Class attributes are defaults: most jobs never leave them, and there are many jobs."""
+
+    finished = False
+    cancelled = False
+    on_end: Callable[["Job"], None] | None = None  # Set for the manager's own jobs.
+    waiters: tuple["Job", ...] | list["Job"] = ()
+    impatient = False  # It was in a cycle of producers, so it takes its inputs as they are.
+    needs_library: str | None = None
+    library: "Library | None" = None
+
+    sources: "tuple[Source, ...]" = ()  # One for each of `plan.inputs`.
+    given: "tuple[Mounted, ...]" = ()  # Inputs that need no naming.
+    deliveries: "tuple[Delivery, ...]" = ()  # All that it needs on a worker, innermost first.
+    landings: "tuple[Landing, ...]" = ()
+    template: NativeTask | None = None  # The task's settings, once the task holds its result.
+    native: NativeTask | None = None
+    native_id = 0
+    released_at = 0.0
+    complete = False  # Every output that was due has arrived.
+
+    # How its deliveries have fared.
+    seen = (0, 0)  # TaskVine's times of its last return and of all its executions.
+    patience = 0  # Returns that were left to TaskVine.
+    forsaken = 0
+    strikes = 0
+    renames = 0
+    delivered = 0
+    push_only = False
+    keep_inputs = False  # Uncached inputs outlast an attempt, so that the next one has less to do.
+
+    # Memoization.
+    facts: dict[str, str] | None = None  # None: it is not memoized.
+    followed = False  # It has waited for an identical job.
+    own_mounts = (0, 0)  # How many inputs and outputs the user added; a Python task adds more.
+    label = ""
+    key: str | None = None
+    hit: "Result | None" = None
+    document: "TaskDocument | None" = None
+    remakes: "Job | None" = None  # The recorded job whose temp files this one makes again.
+    remade_by: "Job | None" = None
+
+    def __init__(self, task: Task, plan: Plan, number: int = 0) -> None:
+        self.task = task
+        self.plan = plan
+        self.number = number
+
+    @property
+    def settings(self) -> Any:
+        """TaskVine's task with all but the files, never submitted itself."""
+        if self.remakes:
+            return self.remakes.settings
+        return self.template.address if self.template else self.task._task
+
+    def wanted(self) -> list[tuple[File, bool]]:
+        """Its inputs, each with whether the job's key needs that input's name."""
+        keyed = 0 if self.facts is None else self.own_mounts[0]
+        return [(mount.file, index < keyed) for index, mount in enumerate(self.plan.inputs)]
+
+    def wait_for(self, other: "Job") -> None:
+        if not isinstance(other.waiters, list):
+            other.waiters = []
+        other.waiters.append(self)
+
+
+def count_users(mounts: list[Mount], step: int, on_unused: Callable[[File], None]) -> None:
+    for mount in mounts:
+        file = mount.file
+        file.users += step
+        if isinstance(file, MinitaskFile) and file.users == max(step, 0):
+            count_users(file.plan.inputs, step, on_unused)
+        if file.undeclared and not file.users:
+            on_unused(file)

@@ -1,0 +1,61 @@
+"""Libraries. Each is given to TaskVine when its first call is, and keeps the inputs it had then."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from types import CodeType
+from typing import Any
+
+from vinecache.naming.names import Unnameable
+from vinecache.taskvine.delivery import Delivery
+from vinecache.taskvine.files import PathFile
+from vinecache.taskvine.sources import Source
+from vinecache.taskvine.tasks import Task
+
+GENERATED = ("library_code.py", "library_info.clpk")
+
+
+class Library:
+    def __init__(self, name: str, task: Task) -> None:
+        self.name = name
+        self.task = task
+        self.plan = task._plan
+        self.sources: tuple[Source, ...] | None = None
+        self.deliveries: tuple[Delivery, ...] | None = None  # Set once TaskVine has it.
+        self.digest: str | Unnameable | None = None  # Of its command, environment and inputs.
+        self.retired = False
+
+
+def freshly_generated(generate: Callable[[], Task]) -> Task:
+    """TaskVine reuses a library that it generated earlier if the source text is the same.
+
+    The functions' helpers and constants may have changed since, so it must generate it again.
+    """
+    started = time.time()
+    task = generate()
+    for mount in task._plan.inputs:
+        code = mount.file
+        is_code = mount.name == GENERATED[0] and isinstance(code, PathFile)
+        if is_code and os.stat(code.source()).st_mtime < started:
+            os.unlink(code.source())
+            return generate()
+    return task
+
+
+def reachable(name: str, functions: dict[str, Any]) -> list[str]:
+    """The function and the others of its library that it names: they share one namespace."""
+    found = [name] if name in functions else list(functions)
+    for current in found:
+        code = getattr(functions[current], "__code__", None)
+        mentioned = set(_names(code)) if code else set(functions)
+        found += sorted(mentioned.intersection(functions).difference(found))
+    return found
+
+
+def _names(code: CodeType) -> Iterable[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+        elif isinstance(constant, str):
+            yield constant

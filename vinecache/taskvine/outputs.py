@@ -1,0 +1,207 @@
+"""Getting outputs back. Each arrives at a private path, and then moves into place whole."""
+
+import logging
+import os
+import shutil
+import stat
+import tarfile
+from typing import NamedTuple
+
+from ndcctools.taskvine import cvine
+
+from vinecache.errors import VinecacheError
+from vinecache.naming.names import one_off_name
+from vinecache.service.wire import Level
+from vinecache.taskvine import scripts
+from vinecache.taskvine.files import BufferFile, PathFile, TempFile, remove_path
+from vinecache.taskvine.native import NativeFile, NativeTask, replica_count
+from vinecache.taskvine.plan import Mount
+
+log = logging.getLogger("vinecache")
+
+
+class Landing(NamedTuple):
+    mount: Mount | None  # None: the list of outputs that were packed.
+    native: NativeFile
+    path: str = ""  # Where it arrives. A temp stays on its worker.
+    position: int = -1  # Its number in the list of packed outputs.
+
+
+class Outputs:
+    def __init__(self, manager: int, staging: str) -> None:
+        self._manager = manager
+        self._staging = staging
+        self._device = os.stat(staging).st_dev
+        self._stamp = one_off_name()
+
+    def attach(
+        self, task: NativeTask, mounts: list[Mount], command: str, shell: bool
+    ) -> tuple[str, tuple[Landing, ...]]:
+        """Add the outputs to the task. Returns its command, which now packs directories."""
+        landings, packable, listed = [], [], False
+        folders = {folder for mount in mounts for folder in _ancestors(mount.name)} | {"."}
+        for mount in mounts:
+            file, position = mount.file, -1
+            may_be_tree = not (file.internal or isinstance(file, BufferFile))
+            watched = mount.flags & cvine.VINE_WATCH
+            if shell and may_be_tree and not watched and mount.name not in folders:
+                if mount.name not in packable:
+                    packable.append(mount.name)
+                position = packable.index(mount.name)
+                listed |= isinstance(file, TempFile)
+            landings.append(self._landing(mount, position))
+            task.add_output(landings[-1].native, mount.name, mount.flags)
+        if listed:
+            path = f"{self._staging}/{one_off_name()}"
+            landings.append(Landing(None, _arriving(path, Level.TASK), path))
+            task.add_output(landings[-1].native, scripts.PACKED_LIST)
+        if packable:
+            command = scripts.packing_outputs(command, packable, self._stamp, listed)
+        return command, tuple(landings)
+
+    def _landing(self, mount: Mount, position: int) -> Landing:
+        file = mount.file
+        if isinstance(file, TempFile):
+            native = NativeFile(cvine.VINE_TEMP, "temp", one_off_name(), Level.WORKFLOW)
+            native.declare(self._manager)
+            return Landing(mount, native, position=position)
+        path = self.arrival(mount)
+        level = min(file.level, Level.WORKFLOW) if isinstance(file, PathFile) else Level.TASK
+        return Landing(mount, _arriving(path, level), path, position)
+
+    def arrival(self, mount: Mount) -> str:
+        """A path from which the output can move into place by renaming."""
+        file = mount.file
+        folder = self._staging
+        if isinstance(file, PathFile):
+            if file.internal or mount.flags & cvine.VINE_WATCH or is_device(file.path):
+                return file.path
+            nearest = next(path for path in _ancestors(file.place) if os.path.isdir(path))
+            if os.stat(nearest).st_dev != self._device and os.access(nearest, os.W_OK):
+                folder = nearest
+        return f"{folder}/.{one_off_name()}"
+
+    def arrived(self, landing: Landing) -> bool:
+        if not landing.path:
+            return bool(landing.native.size or replica_count(self._manager, landing.native.name))
+        self._unpack(landing)
+        return os.path.exists(landing.path)
+
+    def _unpack(self, landing: Landing) -> None:
+        """If the output is a packed directory, turn it back into one."""
+        if landing.position < 0 or not os.path.isfile(landing.path):
+            return
+        stamp = f"{self._stamp}\n".encode()
+        with open(landing.path, "rb") as stream:
+            if stream.read(len(stamp)) != stamp:
+                return
+            os.unlink(landing.path)
+            os.mkdir(landing.path)
+            try:
+                with tarfile.open(fileobj=stream, mode="r|") as pack:
+                    pack.extractall(landing.path, filter="tar")
+            except tarfile.TarError as error:
+                raise VinecacheError(f"a directory output cannot be unpacked: {error}") from error
+
+    def packed_positions(self, landings: tuple[Landing, ...]) -> set[int]:
+        if not landings or landings[-1].mount or not os.path.exists(landings[-1].path):
+            return set()
+        with open(landings[-1].path) as stream:
+            return {int(line) for line in stream if line.strip().isdigit()}
+
+    def discard(self, landings: tuple[Landing, ...], kept: set[NativeFile]) -> None:
+        """Remove whatever did not move into place."""
+        for mount, native, path, _ in landings:
+            if native in kept:
+                continue
+            if not path:
+                native.undeclare(self._manager)
+            elif not (mount and isinstance(mount.file, PathFile) and mount.file.path == path):
+                remove_path(path)
+
+
+def _arriving(path: str, level: Level) -> NativeFile:
+    return NativeFile(cvine.VINE_FILE, path, one_off_name(), level, flags=cvine.VINE_PEER_NOSHARE)
+
+
+def _ancestors(path: str) -> list[str]:
+    found = []
+    while (parent := os.path.dirname(path)) not in (path, ""):
+        found.append(path := parent)
+    return found
+
+
+def is_device(path: str) -> bool:
+    """Such as /dev/null or a pipe: written to, never replaced."""
+    try:
+        mode = os.stat(path).st_mode
+    except OSError:
+        return False
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)) or path.startswith(
+        ("/dev/std", "/dev/fd/")
+    )
+
+
+def place(arrived: str, file: BufferFile | PathFile) -> None:
+    """Move an output to where the user declared it."""
+    if isinstance(file, BufferFile):
+        with open(arrived, "rb") as stream:
+            file.fill(stream.read())
+        os.unlink(arrived)
+        return
+    file.size = 0
+    if arrived == file.path:
+        return
+    target = os.path.realpath(file.path) if os.path.islink(file.place) else file.path.rstrip("/")
+    if os.path.isdir(arrived) and os.path.isdir(target):
+        _merge_output(arrived, target, file)
+    else:
+        if os.path.isdir(arrived):
+            file.leftovers = set()
+        _move(arrived, target)
+
+
+def _move(source: str, target: str) -> None:
+    if os.path.isdir(target) and not os.path.islink(target):
+        raise VinecacheError(f"{target}: is a directory, but the task's output is a file")
+    try:
+        os.replace(source, target)
+    except OSError:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        if os.path.islink(target) or (os.path.isdir(source) and os.path.lexists(target)):
+            os.unlink(target)
+        shutil.move(source, target)
+
+
+def _entries(top: str) -> set[str]:
+    return {
+        os.path.relpath(os.path.join(folder, name), top)
+        for folder, folders, files in os.walk(top)
+        for name in folders + files
+    }
+
+
+def _merge_output(arrived: str, target: str, file: PathFile) -> None:
+    """Nothing in the user's directory is deleted, but later tasks do not see what is stale."""
+    first = file.leftovers is None
+    if file.leftovers is None:
+        file.leftovers = _entries(target)
+    if file.leftovers:
+        file.leftovers -= _entries(arrived)
+    if first and file.leftovers:
+        log.warning(
+            "%s: holds %d entries, such as %r, that its task did not produce; they were left there",
+            *(file.label, len(file.leftovers), min(file.leftovers)),
+        )
+    _merge(arrived, target)
+
+
+def _merge(source: str, target: str) -> None:
+    for entry in list(os.scandir(source)):
+        inside = os.path.join(target, entry.name)
+        both_folders = entry.is_dir(follow_symlinks=False) and os.path.isdir(inside)
+        if both_folders and not os.path.islink(inside):
+            _merge(entry.path, inside)
+        else:
+            _move(entry.path, inside)
+    os.rmdir(source)

@@ -1,0 +1,138 @@
+"""Delivery over TaskVine's own connection, to any worker.
+
+A lasting name goes only to bytes that cannot have changed, or that the worker has checked.
+"""
+
+import os
+
+from ndcctools.taskvine import cvine
+
+from vinecache.errors import ChangedError
+from vinecache.naming.algorithms import digest_of
+from vinecache.naming.namer import Namer
+from vinecache.naming.names import Cachename, one_off_name
+from vinecache.service.wire import Level
+from vinecache.taskvine import scripts
+from vinecache.taskvine.delivery import Delivery, Mounted, by_minitask, peer_flags, wire_name
+from vinecache.taskvine.files import remove_path, signature_at
+from vinecache.taskvine.native import NativeFile
+from vinecache.taskvine.sources import Source
+
+SMALL_BYTES = 64 * 1024  # Up to this size, a private copy is pushed, whatever the route.
+
+
+def unnamed(source: Source) -> Delivery:
+    """An uncached file or buffer for one task, as stock TaskVine would send it."""
+    kind = cvine.VINE_FILE if source.data is None else cvine.VINE_BUFFER
+    native = NativeFile(
+        kind, source.path, one_off_name(), Level.TASK, size=source.size, data=source.data
+    )
+    return Delivery(native, Level.TASK)
+
+
+class Pusher:
+    def __init__(self, namer: Namer, staging: str) -> None:
+        self._namer = namer
+        self._staging = staging
+        self._sha256: Namer | None = None
+
+    @property
+    def bytes_hashed(self) -> int:
+        return self._sha256.bytes_hashed if self._sha256 else 0
+
+    def new_path(self) -> str:
+        return f"{self._staging}/{one_off_name()}"
+
+    def stage(self, data: bytes, mode: int, path: str) -> None:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        with open(descriptor, "wb") as stream:
+            os.fchmod(descriptor, mode)
+            stream.write(data)
+
+    def private(self, data: bytes, name: str) -> Delivery:
+        """A secret for the workflow's workers, which never passes between them."""
+        path = self.new_path()
+        self.stage(data, 0o400, path)
+        return self._staged(path, name, Level.WORKFLOW, cvine.VINE_PEER_NOSHARE)
+
+    def copy(self, source: Source, path: str | None = None) -> Delivery:
+        """A private copy, which cannot change. Pushed as a file, it stays read-only."""
+        data = source.data
+        if data is None:
+            with open(source.path, "rb") as stream:
+                data = stream.read(SMALL_BYTES + 1)
+            assert isinstance(source.name, Cachename)
+            if digest_of(source.name.basis, data).hex() != source.name.hex:
+                raise _changed(source)
+        mode = (0o555 if source.executable else 0o444) | (0 if source.level else 0o200)
+        path = path or self.new_path()
+        self.stage(data, mode, path)
+        return self._staged(path, wire_name(source), source.level, peer_flags(source), len(data))
+
+    def file(self, source: Source) -> Delivery:
+        assert isinstance(source.name, Cachename)
+        self._sha256 = self._sha256 or Namer(self._namer.cache_dir, "sha256")
+        digest = self._sha256.path(source.path).hex
+        unchanged = self._namer.path(source.path).hex == source.name.hex
+        if not unchanged or signature_at(source.path) != source.signature:
+            raise _changed(source)
+        level = min(source.level, Level.WORKFLOW)
+        flags = peer_flags(source)
+        raw = NativeFile(
+            cvine.VINE_FILE, source.path, one_off_name(), level, size=source.size, flags=flags
+        )
+        body = scripts.check(digest)
+        part = Mounted(Delivery(raw, level), scripts.RAW)
+        delivery = by_minitask(source, body if level else scripts.writable(body), [part])
+        delivery.read_from = source.path, source.signature
+        return delivery
+
+    def tree(self, source: Source) -> Delivery:
+        from vinecache.store.pack import write_pack
+
+        assert source.tree is not None
+        path = self.new_path()
+        try:
+            with open(path, "xb") as stream:
+                write_pack(source.tree, source.path, stream)
+        except BaseException:
+            remove_path(path)
+            raise
+        level = min(source.level, Level.WORKFLOW)
+        pack = self._staged(path, one_off_name(), level, peer_flags(source), source.size)
+        body = scripts.UNPACK if level else scripts.writable(scripts.UNPACK)
+        return by_minitask(source, body, [Mounted(pack, scripts.RAW)], doubtful=True)
+
+    def placeholder(self, source: Source) -> Delivery:
+        """For content that every worker has: nothing is packed unless a new one lacks it.
+
+        TaskVine then finds the part missing, and returns the task before anything is sent.
+        """
+        absent = NativeFile(cvine.VINE_FILE, self.new_path(), one_off_name(), Level.TASK)
+        delivery = by_minitask(source, "false", [Mounted(Delivery(absent, Level.TASK), "absent")])
+        delivery.placeholder = True
+        return delivery
+
+    def url(self, source: Source) -> Delivery:
+        from vinecache.naming.origins.origin import redacted
+        from vinecache.naming.origins.script import fetch_script
+
+        assert source.origin is not None
+        script = fetch_script(source.origin, scripts.PRODUCT)
+        urls = (source.origin.url, source.origin.location or "")
+        if all(redacted(url) == url for url in urls):
+            return by_minitask(source, os.fsdecode(script), [], doubtful=True)
+        # A command would show the credentials in logs and process lists.
+        part = Mounted(self.private(script, one_off_name()), scripts.RAW)
+        return by_minitask(source, f". ./{scripts.RAW}", [part], doubtful=True)
+
+    @staticmethod
+    def _staged(path: str, name: str, level: Level, flags: int, size: int = 0) -> Delivery:
+        flags |= cvine.VINE_UNLINK_WHEN_DONE
+        return Delivery(
+            NativeFile(cvine.VINE_FILE, path, name, level, size=size, flags=flags), level
+        )
+
+
+def _changed(source: Source) -> ChangedError:
+    return ChangedError(f"{source.file.label}: changed after it was named")

@@ -1,0 +1,196 @@
+"""What happens when an input does not arrive.
+
+TaskVine forsakes the task, benches the worker and tries again without end, telling no one. So the
+manager looks for forsaken tasks, finds the cause, and renames, retries or fails them.
+"""
+
+import logging
+import time
+from typing import TYPE_CHECKING
+
+from vinecache.errors import ChangedError, TransientError, one_line
+from vinecache.naming.names import Cachename
+from vinecache.service.child import Failure
+from vinecache.taskvine.delivery import Delivery
+from vinecache.taskvine.files import UrlFile
+from vinecache.taskvine.job import Job
+from vinecache.taskvine.native import replica_count
+from vinecache.taskvine.sources import Source
+
+if TYPE_CHECKING:
+    from vinecache.taskvine.dispatcher import Dispatcher
+
+log = logging.getLogger("vinecache")
+
+RETRIES = 3  # After 1, 3 and 9 seconds. `set_max_forsaken` sets another number.
+LONGEST_PAUSE = 60
+MAX_RENAMES = 8
+PATIENCE = 3  # Unexplained returns that are left to TaskVine: workers come and go.
+_EXIT_TRANSIENT, _EXIT_CHANGED = 75, 76
+
+
+class Recovery:
+    def __init__(self, dispatcher: "Dispatcher") -> None:
+        self._dispatcher = dispatcher
+        self.watched: dict[Job, None] = {}
+        self._reports: dict[Cachename, tuple[float, Failure]] = {}
+        self._cleared: set[str] = set()  # Minitasks that worked when run as a task.
+        self._next_look = 0.0
+        self._hurried_until = 0.0
+        self.bench_seconds = 15.0  # TaskVine's "transient-error-interval", as the user has it.
+
+    def look(self) -> None:
+        """Takes at most a twentieth of the manager's time."""
+        start = time.monotonic()
+        if start < self._next_look:
+            return
+        for failure in self._dispatcher.service.failures():
+            self._reports[failure.name] = start, failure
+        forsaken = [job for job in self.watched if self._was_forsaken(job)]
+        self._next_look = start + max(0.2, 20 * (time.monotonic() - start))
+        for job in forsaken:
+            if job.native and job.native.queued:
+                self._examine(job)
+        if self._hurried_until and start > self._hurried_until:
+            self._hurried_until = 0.0
+            self._dispatcher.bench_workers_for(self.bench_seconds)
+
+    @staticmethod
+    def _was_forsaken(job: Job) -> bool:
+        assert job.native is not None
+        returned = job.native.metric(b"time_when_done")
+        if returned == job.seen[0] or not job.native.queued:
+            return False
+        executed = job.native.metric(b"time_workers_execute_all")
+        ran = executed != job.seen[1]  # And came back for more resources.
+        job.seen = returned, executed
+        return not ran
+
+    def _unbench(self) -> None:
+        """The worker did nothing wrong, and other tasks need it."""
+        self._hurried_until = time.monotonic() + self.bench_seconds
+        self._dispatcher.bench_workers_for(1)
+
+    def _examine(self, job: Job) -> None:
+        manager = self._dispatcher.address
+        fallible = [delivery for delivery in job.deliveries if delivery.fallible]
+        missing = [one for one in fallible if not replica_count(manager, one.native.name)]
+        if job.given:
+            self._unbench()
+            self._dispatcher.fail(job, "its own inputs did not arrive", "forsaken")
+            return
+        for delivery in fallible:
+            when, report = self._reports.get(delivery.name or _NONE, (0.0, None))
+            if report and when >= job.released_at:
+                self._apply(report, delivery)
+                return
+            if delivery.changed and delivery in missing:
+                self.spread(ChangedError(f"{delivery.label}: changed after it was named"), delivery)
+                return
+        job.patience += 1
+        limit = job.task._max_forsaken
+        if missing or (fallible and job.patience > PATIENCE and not job.library):
+            self._investigate(job, missing or fallible, len(fallible) - len(missing))
+        elif limit is not None and job.patience > limit:
+            self._dispatcher.fail(job, "its worker gave it back", "forsaken")
+
+    def _apply(self, report: Failure, delivery: Delivery) -> None:
+        if report.kind != "crowded":
+            kinds = {"changed": ChangedError, "transient": TransientError}
+            error = kinds.get(report.kind, Exception)(f"{delivery.label}: {report.cause}")
+            self.spread(error, delivery)
+        elif report.name.kind == "dir":
+            self._dispatcher.depot.send_packed(report.name)
+            for job in self._withdraw_users(delivery):
+                self._dispatcher.requeue(job)
+        else:
+            self._unbench()  # TaskVine will now find a peer that has it.
+
+    def _withdraw_users(self, delivery: Delivery) -> list[Job]:
+        """Those that are running have their inputs, or will be forsaken in their turn."""
+        self._unbench()
+        self._dispatcher.depot.distrust(delivery)
+        users = [job for job in self.watched if delivery in job.deliveries and not job.given]
+        users = [job for job in users if job.native and job.native.queued]
+        for job in users:
+            if job.library and delivery in (job.library.deliveries or ()):
+                self._dispatcher.reload(job.library)
+            self._dispatcher.withdraw(job)
+        return users
+
+    def spread(self, error: Exception, delivery: Delivery) -> None:
+        self._settle_all(self._withdraw_users(delivery), error, delivery)
+
+    def _settle_all(self, jobs: list[Job], error: Exception, delivery: Delivery) -> None:
+        if jobs and isinstance(error, ChangedError):
+            _count_disagreement(jobs[0].sources, delivery.label)
+        for job in jobs:
+            self.settle(job, error)
+
+    def settle(self, job: Job, error: Exception) -> None:
+        """Rename, retry or fail a job that TaskVine does not have."""
+        limit = job.task._max_forsaken
+        if isinstance(error, ChangedError) and job.renames < MAX_RENAMES:
+            job.renames += 1
+            self._dispatcher.requeue(job, delay=0.1 * (job.renames - 1))
+        elif isinstance(error, TransientError) and job.strikes < (
+            RETRIES if limit is None else limit
+        ):
+            job.strikes += 1
+            self._dispatcher.requeue(job, delay=min(3 ** min(job.strikes - 1, 9), LONGEST_PAUSE))
+        else:
+            self._dispatcher.fail(job, one_line(error))
+
+    def _investigate(self, job: Job, suspects: list[Delivery], delivered: int) -> None:
+        """Nothing was reported: a minitask failed, or the worker cannot reach the service."""
+        pulled = [delivery for delivery in suspects if delivery.pulled]
+        doubtful = [one for one in suspects if one.recipe and one.native.name not in self._cleared]
+        job.keep_inputs = True
+        if pulled:
+            log.warning("a worker could not pull %s, so it will be pushed", pulled[0].label)
+            for user in self._withdraw_users(pulled[0]):
+                user.push_only = True
+                self._dispatcher.requeue(user)
+        elif delivered > job.delivered:
+            # A stock worker fails minitasks when too many start at once; each round adds some.
+            job.delivered = delivered
+            self._unbench()
+        elif doubtful:
+            self._diagnose(job, doubtful[0])
+        else:
+            self.spread(
+                TransientError(f"{suspects[0].label}: did not reach the worker"), suspects[0]
+            )
+
+    def _diagnose(self, job: Job, suspect: Delivery) -> None:
+        """Run the minitask as a task, since TaskVine keeps neither its status nor its output."""
+        assert suspect.recipe is not None
+        users = self._withdraw_users(suspect)
+
+        def conclude(trial: Job) -> None:
+            task, waiting = trial.task, [user for user in users if not user.finished]
+            if task.successful():
+                self._cleared.add(suspect.native.name)
+                for user in waiting:
+                    self._dispatcher.requeue(user)
+                return
+            lines = (task.std_output or "").strip().splitlines()
+            status = f"exit status {task.exit_code}" if task.completed() else task.result
+            cause = f"{suspect.label}: {' | '.join(lines[-3:])[-500:] or 'failed'} ({status})"
+            kinds = {_EXIT_TRANSIENT: TransientError, _EXIT_CHANGED: ChangedError}
+            kind = kinds.get(task.exit_code, Exception) if task.completed() else TransientError
+            self._settle_all(waiting, kind(cause), suspect)
+
+        plan = suspect.recipe.copy()
+        plan.features = job.plan.features
+        self._dispatcher.run_own(plan, suspect.parts, conclude)
+
+
+_NONE = Cachename("", "", "")
+
+
+def _count_disagreement(sources: tuple[Source, ...], label: str) -> None:
+    for source in sources:
+        if isinstance(source.file, UrlFile) and source.file.label == label:
+            source.file.disagreements += 1
+        _count_disagreement(source.parts, label)

@@ -1,0 +1,84 @@
+"""The shell that runs on workers around users' commands. POSIX sh and ordinary tools only."""
+
+from collections.abc import Sequence
+from shlex import quote
+
+from vinecache.service.wire import HOOK_VARIABLE
+
+TICKET = ".vinecache-ticket"
+RAW = ".vinecache-raw"  # Bytes that are not checked yet.
+PRODUCT = ".vinecache-product"  # A minitask's output, before it is accepted.
+ACCEPTED = ".vinecache-accepted"  # What TaskVine caches. It ignores a minitask's exit status.
+PACKED_LIST = ".vinecache-packed"
+PRIVATE_COPY_KIB = 64 * 1024
+
+_HOOK = f'"${HOOK_VARIABLE}"'
+_SYSTEM_TOOLS = 'PATH="$PATH:/usr/bin:/bin"'  # The task may have set its own PATH.
+
+PROBE = (
+    f"test -n {_HOOK} || {{ echo 'it is a stock vine_worker'; exit 1; }}; {_HOOK} probe {TICKET}"
+)
+UNPACK = f"mkdir {PRODUCT} && tar xf {RAW} -C {PRODUCT}"
+UNPACK_OUTPUT = f"mkdir {PRODUCT} && {{ read -r _ && tar xf - -C {PRODUCT}; }} < {RAW}"
+
+
+def check(sha256: str) -> str:
+    return (
+        f'test "$(sha256sum < {RAW})" = "{sha256}  -" && mv {RAW} {PRODUCT}'
+        " || { echo 'it does not match its name'; exit 1; }"
+    )
+
+
+def build(command: str, output: str) -> str:
+    """Run a user's minitask, and take its output only if it succeeded."""
+    source = quote(f"./{output}")
+    return (
+        f"(eval {quote(command)}) || exit; {_SYSTEM_TOOLS}; "
+        f"test -e {source} || {{ echo it left no file named {quote(output)}; exit 1; }}; "
+        f"if test -L {source}; then cp -RHp {source} {PRODUCT}; else mv {source} {PRODUCT}; fi"
+    )
+
+
+def minitask(body: str, entry: str | None, shared: bool, executable: bool | None) -> str:
+    """Accept what `body` leaves as PRODUCT. With an `entry`, our workers also keep it."""
+    steps = [f"({body}\n) || exit", _SYSTEM_TOOLS]
+    if executable is not None:
+        steps += [f"test -d {PRODUCT} || chmod a{'+' if executable else '-'}x {PRODUCT} || exit"]
+    if shared:
+        steps += [f"find {PRODUCT} -type f -exec chmod a-w {{}} + || exit"]
+    if entry:
+        steps.insert(0, f"test -n {_HOOK} && {_HOOK} restore {entry} {ACCEPTED} && exit")
+        steps += [f"test -z {_HOOK} || {_HOOK} keep {entry} {PRODUCT} || test $? != 3 || exit"]
+    return "; ".join([*steps, f"mv {PRODUCT} {ACCEPTED}"])
+
+
+def writable(body: str) -> str:
+    return f"({body}\n) && chmod -R u+w {PRODUCT}"
+
+
+def with_private_copies(command: str, mounts: Sequence[str]) -> str:
+    """Swap shared, read-only inputs for the task's own copies, unless they are huge."""
+    if not mounts:
+        return command
+    paths = " ".join(quote(f"./{name}") for name in mounts)
+    return (
+        f'({_SYSTEM_TOOLS}; for f in {paths}; do set -- $(du -sk "$f"); '
+        f'test "$1" -gt {PRIVATE_COPY_KIB} || {{ cp -RPp "$f" {RAW} && chmod -R u+w {RAW} '
+        f'&& rm -rf "$f" && mv {RAW} "$f"; }} || exit; done) || exit\n{command}'
+    )
+
+
+def packing_outputs(command: str, mounts: Sequence[str], stamp: str, listed: bool) -> str:
+    """Turn each output that is a directory into one file: the `stamp` on a line, then a tar.
+
+    TaskVine's own transfer of a directory mangles names and follows links. If `listed`,
+    PACKED_LIST gets the position in `mounts` of each output that was packed.
+    """
+    paths = " ".join(quote(f"./{name}") for name in mounts)
+    note = f"echo $n >> {PACKED_LIST}" if listed else ":"
+    return (
+        f"(eval {quote(command)}); s=$?; {_SYSTEM_TOOLS}; n=0; "
+        f"{f': > {PACKED_LIST}; ' if listed else ''}"
+        f'for f in {paths}; do test -d "$f" && (echo {stamp} && cd "$f" && tar cf - .) > {RAW} '
+        f'&& mv "$f" {RAW}-$n && mv {RAW} "$f" && {note}; n=$((n + 1)); done; exit $s'
+    )
