@@ -2,7 +2,7 @@
 # URLs pass only through built-in commands and pipes, never through a program's arguments.
 
 set -f
-unset report effective place query parameter
+unset config_text report effective place query parameter
 LC_ALL=C
 export LC_ALL
 umask 077
@@ -28,15 +28,12 @@ among() {
 
 # A header of the last reply, given its name in lower case.
 field() {
-    tr -d '\r' <"$work/headers" | {
+    grep -i -e '^HTTP/' -e "^$1:" "$work/headers" | tr -d '\r' | {
         value=
-        while read -r line; do
-            case $line in
-                HTTP/*) value= ;;
-                *:*) [ "$(printf %s "${line%%:*}" | tr A-Z a-z)" != "$1" ] || value=${line#*:} ;;
-            esac
+        while IFS=': ' read -r key rest; do
+            case $key in HTTP/*) value= ;; *) value=$rest ;; esac
         done
-        printf '%s\n' "$value" | { read -r value; printf %s "$value"; }
+        printf %s "$value"
     }
 }
 
@@ -188,6 +185,16 @@ retry_after() {
     [ "$seconds" -gt 0 ] && echo "$seconds" || echo 0
 }
 
+# A validator holds only for the resource that gave it, and a redirect may pick another mirror
+# each time. The URL itself comes second, for when a signed location has expired.
+attempt_each() {
+    if [ -n "$pinned" ]; then
+        attempt "$pinned" && return
+        [ "$(bytes)" -le "$best" ] && [ "$(retry_after)" = 0 ] || return
+    fi
+    attempt "$asked"
+}
+
 trap 'rm -rf "$work"' EXIT
 trap 'exit "$exit_transient"' HUP INT TERM
 rm -rf "$work"
@@ -195,7 +202,7 @@ mkdir "$work" 2>/dev/null || die 1 "cannot write beside $output"
 printf '%s\n' "$netrc" >"$work/netrc"
 
 no_ranges= best=0 tries=0 began=$(date +%s)
-until { [ -n "$pinned" ] && attempt "$pinned"; } || attempt "$asked"; do
+until attempt_each; do
     [ "$verdict" = "$exit_transient" ] || die "$verdict" "$cause"
     if [ "$(bytes)" -gt "$best" ]; then
         best=$(bytes) tries=0 began=$(date +%s)

@@ -3,6 +3,7 @@
 import base64
 import os
 import shlex
+from collections.abc import Mapping
 from importlib import resources
 
 from vinecache.naming.names import Cachename
@@ -33,8 +34,12 @@ def fetch_script(origin: Origin, output: str) -> bytes:
         with open(os.devnull, "wb") as nowhere:
             digest = download(origin, nowhere, "sha256")
 
+    # curl sends a `user` only to the first site, and given one it skips other users in a netrc.
+    netrc = _netrc(origin.logins) if set(origin.logins) - {asked.site} else ""
+
     def config(address: Address) -> str:
-        return curl.config(address, address.login or origin.logins.get(address.site))
+        login = address.login or origin.logins.get(address.site)
+        return curl.config(address, None if netrc else login)
 
     settings = {
         "label": redacted(origin.url),
@@ -43,7 +48,7 @@ def fetch_script(origin: Origin, output: str) -> bytes:
         "asked": config(asked),
         "pinned": config(pinned) if pinned and str(pinned) != str(asked) else "",
         "probed": "yes" if probed else "",
-        "netrc": _netrc(origin, asked),
+        "netrc": netrc,
         "resource": str(pinned.resource) if pinned else "",
         "signature": " ".join(p.partition("=")[0] for p in pinned.signature) if pinned else "",
         "header": header,
@@ -66,14 +71,11 @@ def fetch_script(origin: Origin, output: str) -> bytes:
     return "\n".join(lines).encode(errors="surrogateescape")
 
 
-def _netrc(origin: Origin, asked: Address) -> str:
-    """The logins that the probe used on later hops: curl sends its `user` only to the first."""
+def _netrc(logins: Mapping[str, str]) -> str:
     entries = []
-    for site, login in origin.logins.items():
-        host = Address.parse(site).host
-        if host != asked.host:
-            user, password = (_netrc_word(curl.decoded(part)) for part in login.split(":"))
-            entries.append(f"machine {host} login {user} password {password}")
+    for site, login in logins.items():
+        user, password = (_netrc_word(curl.decoded(part)) for part in login.split(":"))
+        entries.append(f"machine {Address.parse(site).host} login {user} password {password}")
     return "\n".join(entries)
 
 
