@@ -1,0 +1,61 @@
+"""The process in which function steps run. It never imports the user's script."""
+
+import json
+import os
+import pickle
+import sys
+import traceback
+
+from vinecache.pipeline.model import OUTPUT, MissingData
+from vinecache.pipeline.sandbox import CALL, LOG, MISSING_DATA_STATUS, WORK
+
+
+def call(folder: str) -> int:
+    """The exit status. After a failure, the last line of the log is its cause."""
+    from pathlib import Path
+
+    with open(f"{folder}/{LOG}", "ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    os.chdir(f"{folder}/{WORK}")
+    try:
+        with open(f"{folder}/{CALL}", "rb") as stream:
+            search_path, mounts, entity = pickle.load(stream)
+            sys.path[:] = dict.fromkeys(search_path + sys.path)
+            function, arguments = pickle.load(stream)
+        paths = {mount: Path(folder, WORK, mount) for mount in mounts}
+        value = function(**arguments, **paths, **entity)
+        if value is not None:
+            Path(folder, WORK, OUTPUT).write_bytes(_as_bytes(value))
+    except MissingData as error:
+        return _fail(str(error) or "the step says so", MISSING_DATA_STATUS)
+    except (Exception, SystemExit) as error:
+        sys.stdout.flush()
+        traceback.print_tb(error.__traceback__ and error.__traceback__.tb_next)
+        return _fail(f"{type(error).__name__}: {error}", 1)
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    return 0
+
+
+def _as_bytes(value: object) -> bytes:
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    if isinstance(value, str):
+        return value.encode("utf-8", "surrogateescape")
+    return json.dumps(value).encode() + b"\n"
+
+
+def _fail(cause: str, status: int) -> int:
+    sys.stdout.flush()
+    print("\n" + " ".join(cause.splitlines()), file=sys.stderr)
+    return status
+
+
+def serve() -> None:
+    """Read folders from standard input, and answer each with a status."""
+    with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb", buffering=0) as replies:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        for line in requests:
+            replies.write(b"%d\n" % call(json.loads(line)))

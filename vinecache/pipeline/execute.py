@@ -1,0 +1,225 @@
+"""Computing stale entities: stage the inputs, hand the job to a runner, record what came of it."""
+
+import contextlib
+import itertools
+import os
+import pickle
+import signal
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+
+from vinecache.errors import ChangedError, VinecacheError, one_line
+from vinecache.memo.results import Results
+from vinecache.pipeline import sandbox
+from vinecache.pipeline.interrupts import Interrupts
+from vinecache.pipeline.model import OUTPUT, PipelineError
+from vinecache.pipeline.plan import Node, Plan
+from vinecache.pipeline.progress import Progress
+from vinecache.pipeline.reasons import FORCED
+from vinecache.pipeline.records import (
+    MISSING_DATA,
+    ONCE,
+    Record,
+    State,
+    Table,
+    chunks,
+    flat_name,
+    label,
+    verdict,
+)
+from vinecache.pipeline.sandbox import CALL, LOG, MISSING_DATA_STATUS, WORK, Finished, Job, Runner
+from vinecache.pipeline.sources import KEPT_CHANGING
+from vinecache.pipeline.stored import stored_output
+from vinecache.pipeline.work import Attempts, Outcome, Stale
+from vinecache.store.store import Missing
+
+LOG_TAIL = 16 << 10
+
+
+class Executor:
+    """It sets nothing up until there is work."""
+
+    def __init__(
+        self,
+        results: Results,
+        attempts: Attempts,
+        interrupts: Interrupts,
+        cache_dir: str,
+        port: int | None,
+        jobs: int | None,
+    ) -> None:
+        self._results = results
+        self._attempts = attempts
+        self._interrupts = interrupts
+        self._cache_dir = cache_dir
+        self._port = port
+        self._jobs = jobs
+        self._cleanup = contextlib.ExitStack()
+        self._runner: Runner | None = None
+        self._running: dict[str, Stale] = {}
+        self._numbers = itertools.count()
+
+    def begin(self, plan: Plan) -> None:
+        self._sources = plan.sources
+        self._pickles: dict[str, bytes] = {}
+
+    def perform(self, work: Iterable[Stale], tables: Mapping[str, Table]) -> None:
+        for stale in work:
+            if not self._attempts.claim(stale):
+                continue
+            runner = self._runner or self._open()
+            while len(self._running) >= runner.capacity:
+                self._collect(runner)
+            self._start(runner, stale, tables)
+        while self._runner and self._running:
+            self._collect(self._runner)
+
+    def close(self) -> None:
+        with self._interrupts.held(), self._cleanup:
+            if self._runner:
+                for finished in self._runner.close():
+                    self._finish(finished)
+
+    def _open(self) -> Runner:
+        self._scratch = tempfile.mkdtemp(prefix="vinecache-run-")
+        self._cleanup.callback(sandbox.remove, self._scratch)
+        if self._port is None:
+            from vinecache.pipeline.local import LocalRunner
+
+            self._runner = LocalRunner(self._scratch, self._jobs)
+        else:
+            from vinecache.pipeline.remote import VineRunner
+
+            self._runner = VineRunner(self._scratch, self._port, self._cache_dir)
+        self._progress = self._cleanup.enter_context(contextlib.closing(Progress()))
+        return self._runner
+
+    def _start(self, runner: Runner, stale: Stale, tables: Mapping[str, Table]) -> None:
+        node, record, _ = stale
+        folder = f"{self._scratch}/{next(self._numbers)}"
+        os.mkdir(folder)
+        os.mkdir(f"{folder}/{WORK}")
+        self._progress.start(stale)
+        job = self._job(folder, node, record.entity)
+        try:
+            for parameter, parent in node.step.parents.items():
+                records = tables[parent].records
+                path = f"{folder}/{WORK}/{parameter}"
+                if parameter in node.step.each or ONCE in records:
+                    self._copy(parent, {path: records.get(ONCE) or records[record.entity]})
+                    continue
+                os.mkdir(path)
+                for chunk in chunks([r for r in records.values() if r.output]):
+                    self._copy(parent, {f"{path}/{flat_name(r.entity)}": r for r in chunk})
+            runner.provide(job)
+            with self._interrupts.held():
+                runner.start(job)
+                self._running[folder] = stale
+        except (ChangedError, Missing):
+            self._end(folder, stale, (State.HELD, "", f"an input {KEPT_CHANGING}"))
+        except _SourceFailed as error:
+            self._end(folder, stale, (State.HELD, "", str(error)))
+        except (OSError, VinecacheError) as error:
+            self._end(folder, stale, (State.FAILED, "", f"could not start: {one_line(error)}"))
+
+    def _job(self, folder: str, node: Node, entity: str) -> Job:
+        seen = {"entity": entity} if "entity" in node.step.uses else {}
+        if isinstance(node.step.task, str):
+            variables = {name: sandbox.as_variable(v) for name, v in node.arguments.items()}
+            return Job(folder, node.step.task, variables | seen, node.mounts)
+        if node.name not in self._pickles:
+            from vinecache.pipeline.functions import pickled
+
+            try:
+                self._pickles[node.name] = pickled(node.step.task, node.arguments)
+            except Exception as error:
+                raise PipelineError(
+                    f"steps.{node.name}: cannot send its function to another process: {error}"
+                ) from None
+        with open(f"{folder}/{CALL}", "wb") as stream:
+            search_path = [os.path.abspath(path) for path in sys.path]
+            pickle.dump((search_path, [*node.step.parents, *node.mounts], seen), stream)
+            stream.write(self._pickles[node.name])
+        return Job(folder, None, {}, node.mounts)
+
+    def _copy(self, parent: str, wanted: Mapping[str, Record]) -> None:
+        if parent not in self._sources:
+            for path, record in wanted.items():
+                self._results.restore(stored_output(self._results, record), path)
+            return
+        try:
+            loaded = self._sources[parent].load([record.entity for record in wanted.values()])
+        except Exception as error:
+            raise _SourceFailed(f"source {parent} failed: {one_line(error)}") from None
+        for path, record in wanted.items():
+            if record.entity not in loaded:
+                raise ChangedError
+            sandbox.copy_checked(loaded[record.entity], path, record.output)
+
+    def _collect(self, runner: Runner) -> None:
+        with self._interrupts.held():
+            for finished in runner.finished():
+                self._finish(finished)
+
+    def _finish(self, finished: Finished) -> None:
+        stale = self._running.pop(finished.folder)
+        log = _tail(f"{finished.folder}/{LOG}")
+        try:
+            outcome = self._record(stale, finished, log.rstrip().rpartition("\n")[2][-500:])
+        except (OSError, VinecacheError) as error:
+            outcome = State.FAILED, "", f"could not keep its output: {one_line(error)}"
+        if outcome[0] is not State.DONE:  # The reason holds the last line.
+            log = log.rstrip().rpartition("\n")[0]
+        if log.strip():
+            self._progress.show(label(stale.node.name, stale.record.entity), log)
+        self._end(finished.folder, stale, outcome)
+
+    def _record(self, stale: Stale, finished: Finished, said: str) -> Outcome:
+        step, key = stale.node.step, stale.record.key
+        folder, status, seconds = finished
+        output = f"{folder}/{WORK}/{OUTPUT}"
+        is_command = isinstance(step.task, str)
+        settles = status == (step.missing_data_exit if is_command else MISSING_DATA_STATUS)
+        if status == 0 and not os.path.exists(output):
+            return State.FAILED, "", f"it wrote no file or directory called {OUTPUT} {said}".strip()
+        if status and not settles:
+            how = f"killed: {signal.strsignal(-status)}" if status < 0 else f"exit status {status}"
+            cause = ": ".join(filter(None, [how if is_command or status < 0 else "", said]))
+            return State.FAILED, "", cause or "its process ended"
+        if path := stale.node.edited():  # The function may have imported it only now.
+            return State.FAILED, "", f"{path} was edited during the run"
+        standing = verdict(self._results.lookup(key))
+        if standing and standing[0] is State.DONE:
+            if settles:
+                return (
+                    State.HELD,
+                    "",
+                    f"has a result on record, but now reports {MISSING_DATA}{said}",
+                )
+            if stale.record.reason != FORCED:
+                return standing  # Another run was first, and may have passed its result on.
+        if settles:
+            reason = MISSING_DATA + (said or f"exit status {status}")
+            result = self._results.record(key, reason, {}, seconds, stale.node.name)
+        else:
+            result = self._results.record(key, "", {OUTPUT: output}, seconds, stale.node.name)
+        return verdict(result) or (State.FAILED, "", "its output could not be kept")
+
+    def _end(self, folder: str, stale: Stale, outcome: Outcome) -> None:
+        self._attempts.outcomes[stale.record.key] = outcome
+        self._progress.finish(stale)
+        sandbox.remove(folder)
+
+
+class _SourceFailed(Exception):
+    pass
+
+
+def _tail(path: str) -> str:
+    try:
+        with open(path, "rb") as stream:
+            stream.seek(max(0, stream.seek(0, os.SEEK_END) - LOG_TAIL))
+            return stream.read().decode(errors="replace")
+    except FileNotFoundError:
+        return ""

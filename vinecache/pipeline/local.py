@@ -1,0 +1,159 @@
+"""Running jobs on this machine's cores. Each is in a process group of its own."""
+
+import contextlib
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+from vinecache.pipeline import sandbox
+from vinecache.pipeline.model import OUTPUT
+from vinecache.pipeline.sandbox import LOG, WORK, Finished, Job, Mount
+
+Process = subprocess.Popen[bytes]
+
+_SERVE = "from vinecache.pipeline.call import serve; serve()"
+_LONG_AGO = (946684800, 946684800)
+
+
+class LocalRunner:
+    def __init__(self, scratch: str, cores: int | None) -> None:
+        self.capacity = cores or len(os.sched_getaffinity(0))
+        self._environment = {
+            name: os.environ[name] for name in sandbox.INHERITED if name in os.environ
+        } | sandbox.FIXED
+        self._copies = _ResourceCopies(scratch)
+        self._waiters = ThreadPoolExecutor(self.capacity)
+        self._finished: queue.SimpleQueue[Finished] = queue.SimpleQueue()
+        self._running: dict[str, tuple[Job, Process]] = {}
+        self._interpreters: list[Process] = []  # Idle ones.
+
+    def provide(self, job: Job) -> None:
+        for parameter, mount in job.resources.items():
+            self._copies.lend(mount, f"{job.folder}/{WORK}/{parameter}")
+
+    def start(self, job: Job) -> None:
+        if job.command is None:
+            process = self._interpreter()
+        else:
+            with open(f"{job.folder}/{LOG}", "ab", buffering=0) as log:
+                process = subprocess.Popen(
+                    [*sandbox.SHELL, job.command],
+                    cwd=f"{job.folder}/{WORK}",
+                    env={**self._environment, **job.variables},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+        self._running[job.folder] = job, process
+        self._waiters.submit(self._wait, job.folder, process)
+
+    def finished(self) -> list[Finished]:
+        try:
+            finished = self._finished.get(timeout=0.1)
+        except queue.Empty:
+            return []
+        job, process = self._running.pop(finished.folder)
+        if process.returncode is None:
+            self._interpreters.append(process)
+        else:
+            _end(process)
+        # An output that is a link may lead into a resource.
+        if not os.path.islink(f"{job.folder}/{WORK}/{OUTPUT}"):
+            for parameter, mount in job.resources.items():
+                self._copies.take_back(mount, f"{job.folder}/{WORK}/{parameter}")
+        return [finished]
+
+    def close(self) -> list[Finished]:
+        processes = [process for _, process in self._running.values()] + self._interpreters
+        for process in processes:
+            _kill(process)
+        self._waiters.shutdown()
+        for process in processes:
+            _end(process)
+        last = [self._finished.get() for _ in self._running]
+        return [finished for finished in last if finished.status == 0]
+
+    def _interpreter(self) -> Process:
+        if self._interpreters:
+            return self._interpreters.pop()
+        package_root = __file__.rsplit("/", 3)[0]
+        return subprocess.Popen(
+            [sys.executable, "-BPc", f"import sys; sys.path.append({package_root!r}); {_SERVE}"],
+            env=self._environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def _wait(self, folder: str, process: Process) -> None:
+        start = time.monotonic()
+        if process.stdin and process.stdout:
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.write(json.dumps(folder).encode() + b"\n")
+            reply = process.stdout.readline()
+            status = int(reply) if reply else min(process.wait(), 0) or 1
+        else:
+            status = process.wait()
+        self._finished.put(Finished(folder, status, time.monotonic() - start))
+
+
+def _kill(process: Process) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def _end(process: Process) -> None:
+    """With whatever it left running in the background."""
+    with process:
+        _kill(process)
+
+
+class _ResourceCopies:
+    """A resource may be large, so a copy that a job left untouched goes to the next job."""
+
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._spare: dict[str, list[str]] = defaultdict(list)
+        self._lent: dict[str, object] = {}
+
+    def lend(self, mount: Mount, destination: str) -> None:
+        if self._spare[mount.name]:
+            spare = self._spare[mount.name].pop()
+            os.rename(f"{spare}/copy", destination)
+            os.rmdir(spare)
+        else:
+            sandbox.copy_checked(mount.path, destination, mount.name)
+            for path in sandbox.everything_in(destination):
+                os.utime(path, _LONG_AGO, follow_symlinks=False)  # So that any write shows.
+        self._lent[destination] = _stamp(destination)
+
+    def take_back(self, mount: Mount, path: str) -> None:
+        with contextlib.suppress(OSError):
+            if self._lent.pop(path) == _stamp(path):
+                spare = tempfile.mkdtemp(dir=self._scratch)
+                os.rename(path, f"{spare}/copy")
+                self._spare[mount.name].append(spare)
+
+
+def _stamp(top: str) -> object:
+    found = [(path, os.lstat(path)) for path in sandbox.everything_in(top)]
+    return {
+        path: (
+            s.st_mode,
+            s.st_size,
+            s.st_mtime_ns,
+            s.st_ino,
+            s.st_nlink,
+            path == top or s.st_ctime_ns,
+        )
+        for path, s in found
+    }

@@ -1,0 +1,228 @@
+"""The results folder: the user's own copies, and the list of what we put there.
+
+The list is written before what it lists, so a killed run leaves nothing that we cannot account
+for. What is not on the list is never deleted or overwritten.
+"""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from vinecache.memo.results import Results
+from vinecache.naming.listing import Kind
+from vinecache.naming.namer import Namer
+from vinecache.naming.names import Cachename
+from vinecache.pipeline.ledger import Ledger
+from vinecache.pipeline.records import State, chunks, label
+from vinecache.pipeline.stored import stored_output
+
+log = logging.getLogger("vinecache")
+
+_PARTIAL = ".vinecache-partial-"
+_FOLDER = "folder"
+_LINK = "link to "
+
+Placed = dict[str, str]  # Path below the results folder -> content name, _FOLDER or _LINK + text.
+
+
+class Layout(NamedTuple):
+    results: str
+    pipeline: str
+
+    @property
+    def state(self) -> str:
+        parent, name = os.path.split(self.results)
+        return f"{parent}/.vinecache/v1/{name}"
+
+    @property
+    def ledger(self) -> str:
+        return f"{self.state}/{self.pipeline}.jsonl"
+
+
+class Publisher:
+    def __init__(self, layout: Layout, namer: Namer, results: Results) -> None:
+        self._layout = layout
+        self._root = layout.results
+        self._lists = f"{layout.state}/placed"
+        self._namer = namer
+        self._results = results
+        self._real_folders: set[str] = {""}
+
+    def publish(self, stream: IO[bytes]) -> None:
+        """Make the results folder match the ledger in `stream`, then publish the ledger."""
+        ledger = Ledger(stream)
+        os.makedirs(self._lists, exist_ok=True)
+        os.makedirs(self._root, exist_ok=True)
+        with open(f"{self._layout.state}/lock", "ab") as lock:
+            # Where locks do not work, runs may mix in the results folder until the next repairs it.
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            for folder in (self._root, self._layout.state):
+                for name in os.listdir(folder):
+                    if name.startswith(_PARTIAL):
+                        os.unlink(f"{folder}/{name}")
+            for step in set(os.listdir(self._lists)) - set(ledger.hashes):
+                owner, placed = self._read_list(step)
+                if owner == self._layout.pipeline:
+                    self._remove(placed)
+                    os.unlink(f"{self._lists}/{step}")
+            for step in ledger.hashes:
+                self._publish_step(step, ledger)
+            stream.seek(0)
+            with _replacing(self._layout.ledger, self._layout.state) as partial:  # noqa: SIM117
+                with open(partial, "wb") as copy:
+                    shutil.copyfileobj(stream, copy, 1 << 20)
+
+    def _publish_step(self, step: str, ledger: Ledger) -> None:
+        owner, placed = self._read_list(step)
+        wanted: Placed = {}
+        held = set()
+        for record in ledger.records(step):
+            path = label(step, record.entity)
+            if record.state is State.HELD:
+                held.add(path)
+            elif record.output.startswith("dir-"):
+                wanted.update(self._tree(path, record.output))
+            elif record.output:
+                wanted[path] = record.output
+        unwanted = {path: placed[path] for path in placed.keys() - wanted.keys()}
+        kept = {path: what for path, what in unwanted.items() if held & {path, *_parents(path)}}
+        self._remove({path: what for path, what in unwanted.items() if path not in kept})
+        wrong = sorted(self._differing(wanted))
+        for path in wrong:
+            self._clear_way(path, wanted[path], placed)
+        listed = wanted | kept if kept else wanted
+        if listed != placed or owner != self._layout.pipeline:
+            with _replacing(f"{self._lists}/{step}", self._layout.state) as partial:  # noqa: SIM117
+                with open(partial, "w") as stream:
+                    stream.write(json.dumps([self._layout.pipeline, listed]))
+        self._place(step, ledger, {path: wanted[path] for path in wrong})
+
+    def _read_list(self, step: str) -> tuple[str, Placed]:
+        try:
+            with open(f"{self._lists}/{step}", "rb") as stream:
+                owner, placed = json.load(stream)
+            return owner, dict(placed)
+        except (FileNotFoundError, ValueError, TypeError):
+            return "", {}
+
+    def _tree(self, top: str, name: str) -> Iterator[tuple[str, str]]:
+        tree = self._results.store.tree(Cachename.parse(name))
+        yield top, _FOLDER
+        for path, (_, kind, value) in tree.walk():
+            if kind is Kind.DIRECTORY:
+                what = _FOLDER
+            elif kind is Kind.LINK:
+                what = _LINK + os.fsdecode(value)
+            else:
+                what = str(Cachename("file", tree.name.basis, value.hex(), kind is Kind.EXECUTABLE))
+            yield f"{top}/{os.fsdecode(path)}", what
+
+    def _differing(self, expected: Placed) -> Iterator[str]:
+        files = []
+        for path, what in expected.items():
+            if what.startswith("file-"):
+                files.append(path)
+            elif self._look_at(path) != what:
+                yield path
+        for chunk in chunks(files):
+            names = self._namer.paths([f"{self._root}/{path}" for path in chunk])
+            for path, name in zip(chunk, names, strict=True):
+                if str(name) != expected[path]:
+                    yield path
+
+    def _look_at(self, path: str) -> str:
+        path = f"{self._root}/{path}"
+        if os.path.islink(path):
+            return _LINK + os.readlink(path)
+        return _FOLDER if os.path.isdir(path) else "file" if os.path.exists(path) else ""
+
+    def _remove(self, unwanted: Placed) -> None:
+        """A file that no longer holds what we put there is the user's, and stays."""
+        altered = set(self._differing(unwanted))
+        folders = {folder for path in unwanted for folder in _parents(path)}
+        foreign = {folder for folder in folders if self._look_at(folder) != _FOLDER}
+        for path, what in unwanted.items():
+            if foreign.intersection(_parents(path)):
+                continue
+            if what == _FOLDER:
+                folders.add(path)
+            elif path not in altered:
+                os.unlink(f"{self._root}/{path}")
+            elif self._look_at(path):
+                log.warning("%s/%s: no longer a result, but kept: it was edited", self._root, path)
+        for folder in sorted(folders - foreign, reverse=True):
+            with contextlib.suppress(OSError):
+                os.rmdir(f"{self._root}/{folder}")
+
+    def _clear_way(self, path: str, what: str, placed: Placed) -> None:
+        if path.rpartition("/")[0] not in self._real_folders:
+            for folder in _parents(path):
+                if folder not in self._real_folders and self._look_at(folder) != _FOLDER:
+                    self._set_aside(folder)
+                    os.mkdir(f"{self._root}/{folder}")
+                self._real_folders.add(folder)
+        found = self._look_at(path)
+        if what == _FOLDER:
+            if found != _FOLDER:
+                if found and placed.get(path, _FOLDER) != _FOLDER:
+                    os.unlink(f"{self._root}/{path}")
+                self._set_aside(path)
+                os.mkdir(f"{self._root}/{path}")
+        elif found == _FOLDER:
+            try:
+                os.rmdir(f"{self._root}/{path}")
+            except OSError:
+                self._set_aside(path)
+        elif found and placed.get(path, _FOLDER) == _FOLDER:
+            self._set_aside(path)
+
+    def _set_aside(self, path: str) -> None:
+        path = f"{self._root}/{path}"
+        if os.path.lexists(path):
+            backups = (f"{path}.~{number}~" for number in itertools.count(1))
+            backup = next(name for name in backups if not os.path.lexists(name))
+            os.rename(path, backup)
+            log.warning("%s: was in the way of a result, and is now %s", path, backup)
+
+    def _place(self, step: str, ledger: Ledger, missing: Placed) -> None:
+        if not missing:
+            return
+        entities = sorted(path[len(step) + 1 :] for path in missing)
+        for chunk in chunks(entities):
+            for entity, record in ledger.find(step, chunk).items():
+                path = label(step, entity)
+                if record.output.startswith("file-"):
+                    with _replacing(f"{self._root}/{path}", self._root) as partial:
+                        self._results.restore(stored_output(self._results, record), partial)
+                    del missing[path]
+        for path, what in missing.items():  # What lies inside trees.
+            if what != _FOLDER:
+                with _replacing(f"{self._root}/{path}", self._root) as partial:
+                    if what.startswith(_LINK):
+                        os.symlink(what.removeprefix(_LINK), partial)
+                    else:
+                        self._results.store.materialise(Cachename.parse(what), partial, True)
+
+
+def _parents(path: str) -> list[str]:
+    """Outermost first."""
+    return list(itertools.accumulate(path.split("/")[:-1], "{}/{}".format))
+
+
+@contextlib.contextmanager
+def _replacing(path: str, folder: str) -> Iterator[str]:
+    partial = f"{folder}/{_PARTIAL}{os.urandom(8).hex()}"
+    try:
+        yield partial
+        os.replace(partial, path)
+    except BaseException:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(partial)
+        raise
