@@ -20,10 +20,11 @@ class Algorithm(NamedTuple):
     module: str
     constructor: str
     digest_size: int
+    parallel: bool = False  # One input can use many cores.
 
 
 ALGORITHMS = {
-    "blake3": Algorithm("blake3", "blake3", 32),
+    "blake3": Algorithm("blake3", "blake3", 32, parallel=True),
     "xxh128": Algorithm("xxhash", "xxh3_128", 16),
     "sha256": Algorithm("hashlib", "sha256", 32),
 }
@@ -45,6 +46,11 @@ def constructor(algorithm: str) -> Callable[..., Hasher]:
 
 def new_hasher(algorithm: str) -> Hasher:
     return constructor(algorithm)()
+
+
+def parallel_hasher(algorithm: str, threads: int) -> Hasher:
+    make = constructor(algorithm)
+    return make(max_threads=threads) if ALGORITHMS[algorithm].parallel else make()
 
 
 def digest_of(algorithm: str, data: Bytes) -> bytes:

@@ -11,7 +11,7 @@ from vinecache.naming.algorithms import checked, digest_of
 HEADER = b"vinecache dir 1\n"
 MAX_LINK_TEXT = 4095
 
-_HEAD = struct.Struct(">BHH")
+HEAD = struct.Struct(">BHH")  # Of an entry: its kind, and the sizes of its name and its value.
 
 
 class Kind(IntEnum):
@@ -32,10 +32,22 @@ class Entry(NamedTuple):
 
 def encode(entries: Iterable[tuple[bytes, int, bytes]]) -> bytes:
     """The one byte form of these entries, given in any order."""
-    head = _HEAD.pack
-    return HEADER + b"".join(
-        [head(kind, len(name), len(value)) + name + value for name, kind, value in sorted(entries)]
-    )
+    return HEADER + b"".join([encode_entry(*entry) for entry in sorted(entries)])
+
+
+def encode_entry(name: bytes, kind: int, value: bytes) -> bytes:
+    return HEAD.pack(kind, len(name), len(value)) + name + value
+
+
+def split_entries(data: bytes) -> list[bytes]:
+    """Take apart encoded entries that we joined ourselves."""
+    entries, start = [], 0
+    while start < len(data):
+        _, name_size, value_size = HEAD.unpack_from(data, start)
+        end = start + HEAD.size + name_size + value_size
+        entries.append(data[start:end])
+        start = end
+    return entries
 
 
 def decode(data: bytes, algorithm: str) -> list[Entry]:
@@ -47,10 +59,10 @@ def decode(data: bytes, algorithm: str) -> list[Entry]:
     previous = b""
     end = len(HEADER)
     while end < len(data):
-        start = end + _HEAD.size
+        start = end + HEAD.size
         if start > len(data):
             raise _malformed("it is cut short")
-        code, name_size, value_size = _HEAD.unpack_from(data, end)
+        code, name_size, value_size = HEAD.unpack_from(data, end)
         middle = start + name_size
         end = middle + value_size
         if end > len(data):

@@ -2,62 +2,141 @@
 
 import os
 import stat
-from collections.abc import Iterable, Mapping
-from typing import Any
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from vinecache import settings
 from vinecache.errors import VinecacheError
 from vinecache.naming.algorithms import Bytes, checked, digest_of
+from vinecache.naming.batch import Hashing, Progress, hash_files
 from vinecache.naming.documents import TaskDocument, output_name
-from vinecache.naming.files import hash_file
+from vinecache.naming.files import refusal
+from vinecache.naming.index import Index
+from vinecache.naming.local import watched_tree
 from vinecache.naming.names import Cachename, Unnameable
-from vinecache.naming.scan import scan_tree
+from vinecache.naming.scan import sweep
 from vinecache.naming.tree import Tree
 from vinecache.settings import StrPath
 
+if TYPE_CHECKING:
+    from vinecache.naming.origins.origin import Origin
+
 
 class Namer:
+    """Names buffers, paths, URLs and minitask outputs, and reads no unchanged file twice.
+
+    Many threads may share one, and many processes one cache folder. Set `progress` to a function
+    of (done, total, unit) to follow long hashing.
+    """
+
     def __init__(self, cache_dir: StrPath | None = None, algorithm: str = "blake3") -> None:
         checked(algorithm)
         self.cache_dir = settings.cache_dir(cache_dir)
         self.algorithm = algorithm
-        self.bytes_hashed = 0
+        self.progress: Progress | None = None
+        self._index = Index(self.cache_dir)
+        self._hashed: dict[int, int] = {}  # By thread, so that counting needs no lock.
+
+    @property
+    def bytes_hashed(self) -> int:
+        return sum(self._hashed.copy().values())
 
     def close(self) -> None:
-        pass
+        """Write out the index. That also happens at exit."""
+        self._index.close()
 
-    def buffer(self, data: Bytes, executable: bool = False) -> Cachename:
-        self.bytes_hashed += len(data)
+    def __enter__(self) -> "Namer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[type["Namer"], tuple[str, str]]:
+        return type(self), (self.cache_dir, self.algorithm)
+
+    def buffer(self, data: Bytes | str, executable: bool = False) -> Cachename:
+        """The name of the file that these bytes become. Text becomes UTF-8."""
+        if not isinstance(data, bytes):
+            data = data.encode() if isinstance(data, str) else memoryview(data).cast("B")
+        self._count(len(data))
         return Cachename("file", self.algorithm, digest_of(self.algorithm, data).hex(), executable)
 
     def path(self, path: StrPath) -> Cachename:
-        mode = os.stat(path).st_mode
-        if stat.S_ISDIR(mode):
-            return self.tree(path).name
-        digest, size = hash_file(path, self.algorithm)
-        self.bytes_hashed += size
-        return Cachename("file", self.algorithm, digest.hex(), bool(mode & 0o100))
+        """The name of a file or a directory. ChangedError if it will not hold still."""
+        [result] = self.paths([path])
+        if isinstance(result, Exception):
+            raise result
+        return result
 
     def paths(self, paths: Iterable[StrPath]) -> list[Cachename | OSError | VinecacheError]:
-        results: list[Cachename | OSError | VinecacheError] = []
-        for path in paths:
+        """Many at once, on all cores. A path that fails gives its error, and the others go on."""
+        results: dict[int, Cachename | OSError | VinecacheError] = {}
+        files = {}
+        for position, given in enumerate(paths):
             try:
-                results.append(self.path(path))
+                path, info = _look_at(given)
+                if stat.S_ISREG(info.st_mode):
+                    files[position] = (path, info)
+                elif stat.S_ISDIR(info.st_mode):
+                    results[position] = self._tree(path, listings=False).name
+                else:
+                    results[position] = refusal(path, info.st_mode)
             except (OSError, VinecacheError) as error:
-                results.append(error)
-        return results
+                results[position] = error
+        hashing = Hashing(self.algorithm, self._index, self.progress)
+        for position, outcome in zip(files, hash_files([*files.values()], hashing), strict=True):
+            if isinstance(outcome, Exception):
+                results[position] = outcome
+            else:
+                results[position] = Cachename("file", self.algorithm, outcome[0].hex(), outcome[2])
+        self._count(hashing.bytes_hashed)
+        return [results[position] for position in range(len(results))]
 
     def tree(self, path: StrPath) -> Tree:
-        tree = scan_tree(path, self.algorithm)
-        self.bytes_hashed += tree.size
-        return tree
+        """A directory's name with all its listings."""
+        return self._tree(_look_at(path)[0], listings=True)
+
+    def url(self, url: str, checksum: str | None = None) -> Cachename | Unnameable:
+        """The name that the origin's headers give, or `checksum` ("sha256:…") without asking."""
+        [origin] = self.origins([(url, checksum)])
+        if isinstance(origin, VinecacheError):
+            raise origin
+        return origin.name
+
+    def origins(self, wanted: Sequence[tuple[str, str | None]]) -> "list[Origin | VinecacheError]":
+        """Probe many pairs of URL and checksum at once."""
+        from vinecache.naming.origins.probe import probe_many
+
+        return probe_many(wanted, self)
 
     def minitask(
         self, document: TaskDocument | Mapping[str, Any], output: str
     ) -> Cachename | Unnameable:
+        """The name of one output of a task."""
         if not isinstance(document, TaskDocument):
             document = TaskDocument.from_mapping(document)
         digest = document.digest(self.algorithm)
         if isinstance(digest, Unnameable):
             return digest
         return output_name(self.algorithm, digest, output)
+
+    def _tree(self, path: bytes, listings: bool) -> Tree:
+        if tree := watched_tree(self.cache_dir, path, self.algorithm, listings):
+            return tree
+        hashing = Hashing(self.algorithm, self._index, self.progress)
+        try:
+            return sweep(path, hashing)
+        finally:
+            self._count(hashing.bytes_hashed)
+
+    def _count(self, size: int) -> None:
+        thread = threading.get_ident()
+        self._hashed[thread] = self._hashed.get(thread, 0) + size
+
+
+def _look_at(path: StrPath) -> tuple[bytes, os.stat_result]:
+    try:
+        return os.fsencode(path), os.stat(path)
+    except ValueError:
+        raise VinecacheError(f"{os.fspath(path)!r} cannot be a path") from None

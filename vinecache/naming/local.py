@@ -1,0 +1,88 @@
+"""Asking this host's daemon, over its owner's Unix socket. One request a connection."""
+
+import marshal
+import os
+from typing import TYPE_CHECKING, Any
+
+from vinecache.errors import VinecacheError
+from vinecache.naming.algorithms import digest_of
+from vinecache.naming.names import Cachename
+from vinecache.naming.tree import Tree
+from vinecache.settings import private_dir
+
+if TYPE_CHECKING:
+    import socket
+
+SOCKET = "naming-1.sock"
+
+_PATIENCE = 2.0  # Seconds. After that, a sweep of our own is the better bet.
+
+
+def runtime_dir(cache_dir: str) -> str:
+    """Create the private folder for the sockets of this user's daemon for this cache folder."""
+    path = _runtime_path(cache_dir)
+    private_dir(os.path.dirname(path))
+    return private_dir(path)
+
+
+def _runtime_path(cache_dir: str) -> str:
+    # Always /tmp: local to the host, short enough for a socket, and the same in every session.
+    tag = digest_of("xxh128", os.fsencode(os.path.abspath(cache_dir))).hex()
+    return f"/tmp/vinecache-run-{os.geteuid()}/{tag}"
+
+
+def is_own(connection: "socket.socket") -> bool:
+    import socket
+    import struct
+
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return bool(struct.unpack("iIi", credentials)[1] == os.geteuid())
+
+
+def send(connection: "socket.socket", message: Any) -> None:
+    data = marshal.dumps(message, 4)
+    connection.sendall(len(data).to_bytes(4) + data)
+
+
+def receive(connection: "socket.socket") -> Any:
+    with connection.makefile("rb") as stream:
+        data = stream.read(int.from_bytes(stream.read(4)))
+    try:
+        return marshal.loads(data)
+    except (EOFError, ValueError, TypeError):
+        raise ConnectionError("the message was cut short") from None
+
+
+def ask(cache_dir: str, *request: object, timeout: float | None = None) -> Any:
+    """The daemon's answer. OSError if none runs, VinecacheError if it refuses."""
+    path = f"{_runtime_path(cache_dir)}/{SOCKET}"
+    import socket
+
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(timeout)
+        connection.connect(path)
+        if not is_own(connection):
+            raise VinecacheError(f"{path}: is served by another user")
+        send(connection, request)
+        problem, answer = receive(connection)
+    if problem:
+        raise VinecacheError(problem)
+    return answer
+
+
+def view_of(path: bytes) -> tuple[int, int, int]:
+    """What two processes must agree on, if a path is to mean the same tree to both."""
+    info = os.stat(path)
+    return info.st_dev, info.st_ino, os.stat("/proc/self/ns/mnt").st_ino
+
+
+def watched_tree(cache_dir: str, path: bytes, algorithm: str, listings: bool) -> Tree | None:
+    """The tree, if a daemon watches it and answers soon. It has listings only if asked for."""
+    try:
+        if not os.path.exists(f"{_runtime_path(cache_dir)}/{SOCKET}"):
+            return None
+        request = (os.path.realpath(path), view_of(path), algorithm, listings)
+        answer = ask(cache_dir, "name", *request, timeout=_PATIENCE)
+    except (OSError, VinecacheError):
+        return None
+    return Tree(Cachename("dir", algorithm, answer[0]), *answer[1:]) if answer else None

@@ -1,0 +1,238 @@
+"""Work in helper processes, which never run the caller's `__main__` and may die harmlessly.
+
+A small caller with one thread forks them. Any other starts fresh interpreters, since a fork would
+inherit locks that other threads hold, and copying a large process's page tables is slow.
+Functions must be module-level, and their arguments and results plain data that marshal takes.
+"""
+
+import gc
+import marshal
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from importlib import import_module
+from typing import Any, NoReturn, TypeVar
+
+from vinecache.errors import VinecacheError
+
+T = TypeVar("T")
+
+# The seconds of work that pay for one more helper.
+_WORTH_A_FORK = 0.008
+_WORTH_AN_INTERPRETER = 0.08
+_LARGEST_FORK = 256 << 20
+_MOST_HELPERS = 31
+_TICKETS = 2048  # Two bytes each, so that they fit into the smallest pipe.
+
+_BOOT = (
+    "import marshal, sys; path, *call = marshal.loads(sys.stdin.buffer.read()); sys.path += path; "
+    f"from {__name__} import _serve; _serve(*call)"
+)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def can_fork() -> bool:
+    try:
+        with open("/proc/self/stat", "rb", buffering=0) as stream:
+            fields = stream.read().rpartition(b")")[2].split()
+    except OSError:
+        return False
+    threads, pages = int(fields[17]), int(fields[21])
+    return threads == 1 and pages * os.sysconf("SC_PAGESIZE") < _LARGEST_FORK
+
+
+class Helper:
+    """Runs a generator in another process. Iterating gives what it yielded before it ended.
+
+    OSError if it cannot be started. Of our descriptors, only `shared` is sure to be open there.
+    """
+
+    def __init__(
+        self, generator: Callable[..., Iterator[Any]], arguments: tuple[Any, ...], shared: int
+    ) -> None:
+        reading, writing = os.pipe()
+        self._stream = os.fdopen(reading, "rb")
+        call = (generator.__module__, generator.__name__, arguments, writing)
+        try:
+            self._end = _fork(call, reading) if can_fork() else _spawn(call, (shared, writing))
+        except BaseException:
+            self._stream.close()
+            raise
+        finally:
+            os.close(writing)
+
+    def __iter__(self) -> Iterator[Any]:
+        while size := int.from_bytes(self._stream.read(8)):
+            data = self._stream.read(size)
+            if len(data) < size:
+                return
+            yield marshal.loads(data)
+
+    def __enter__(self) -> "Helper":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end()
+        self._stream.close()
+
+
+def _fork(call: tuple[Any, ...], unused: int) -> Callable[[], None]:
+    # Signals stay blocked in the helper, so that none of the caller's handlers runs there.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
+    try:
+        pid = os.fork()
+        if not pid:
+            os.close(unused)
+            _serve(*call)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def end() -> None:
+        with suppress(ChildProcessError, ProcessLookupError):  # The caller may reap all children.
+            if not os.waitpid(pid, os.WNOHANG)[0]:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+    return end
+
+
+def _spawn(call: tuple[Any, ...], descriptors: tuple[int, ...]) -> Callable[[], None]:
+    import subprocess
+    import threading
+
+    home = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    path = [*(entry for entry in map(str, sys.path) if os.path.isabs(entry)), home]
+    request = marshal.dumps((path, *call))
+    process = subprocess.Popen(
+        [sys.executable or "", "-I", "-S", "-c", _BOOT],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=descriptors,
+    )
+    feeder = threading.Thread(target=process.communicate, args=[request], daemon=True)
+
+    def end() -> None:
+        process.kill()
+        if feeder.ident:
+            feeder.join()
+        else:
+            process.communicate()
+
+    try:
+        feeder.start()
+    except RuntimeError as error:
+        end()
+        raise OSError(str(error)) from error
+    return end
+
+
+def _serve(module: str, name: str, arguments: tuple[Any, ...], output: int) -> NoReturn:
+    try:
+        gc.disable()  # The caller's garbage is not ours to finalise.
+        with open(output, "wb") as stream:
+            for item in getattr(import_module(module), name)(*arguments):
+                data = marshal.dumps(item)
+                stream.write(len(data).to_bytes(8) + data)
+                stream.flush()
+    finally:
+        os._exit(0)
+
+
+def spread(
+    function: Callable[..., T],
+    jobs: Sequence[tuple[Any, ...]],
+    costs: Sequence[float],
+    done: Callable[[int], None] | None = None,
+) -> list[T | OSError | VinecacheError]:
+    """The result of each job, in order, from as many cores as pay.
+
+    `costs` are rough seconds, and are scaled up if the first jobs prove slower. `done` is told how
+    many jobs have been taken. A job that fails in a helper is run again here.
+    """
+    results: dict[int, T | OSError | VinecacheError] = {}
+
+    def run(number: int) -> None:
+        try:
+            results[number] = function(*jobs[number])
+        except (OSError, VinecacheError) as error:
+            results[number] = error
+        if done:
+            done(number + 1)
+
+    total, spent, start = sum(costs), 0.0, time.perf_counter()
+    worth = 0.0
+    for number in range(len(jobs) - 1):
+        elapsed = time.perf_counter() - start
+        left = (total - spent) * (max(1.0, elapsed / spent) if elapsed > 0.002 and spent else 1.0)
+        if left > _WORTH_A_FORK:
+            worth = worth or (_WORTH_A_FORK if can_fork() else _WORTH_AN_INTERPRETER)
+            if left > worth:
+                count = min(cores() - 1, int(left / worth), len(jobs) - number - 1, _MOST_HELPERS)
+                results |= _with_helpers(count, function, jobs, number, run)
+                break
+        run(number)
+        spent += costs[number]
+    for number in range(len(jobs)):
+        if number not in results:
+            run(number)
+    return [results[number] for number in range(len(jobs))]
+
+
+def _with_helpers(
+    count: int,
+    function: Callable[..., T],
+    jobs: Sequence[tuple[Any, ...]],
+    first: int,
+    run: Callable[[int], None],
+) -> dict[int, T]:
+    """We and the helpers draw tickets from one pipe, so nobody waits for a helper to start."""
+    results: dict[int, T] = {}
+    with ExitStack() as stack:
+        tickets, writing = os.pipe()
+        stack.callback(os.close, tickets)
+        step = len(jobs) // _TICKETS + 1
+        starts = range(first, len(jobs), step)
+        os.write(writing, b"".join(ticket.to_bytes(2) for ticket in range(len(starts))))
+        os.set_blocking(tickets, False)
+        os.close(writing)
+        plan = (tickets, first, step, len(jobs))
+        arguments = (function.__module__, function.__name__, list(jobs), plan, os.getpid())
+        helpers = []
+        with suppress(OSError):  # Out of processes or memory: fewer will do.
+            for _ in range(count):
+                helpers.append(stack.enter_context(Helper(_work, arguments, tickets)))
+        missing = len(jobs) - first
+        for number in _draw(*plan):
+            run(number)
+            missing -= 1
+        for helper in helpers:
+            if len(results) < missing:
+                results |= next(iter(helper), {})
+    return results
+
+
+def _draw(tickets: int, first: int, step: int, end: int) -> Iterator[int]:
+    with suppress(BlockingIOError):
+        while ticket := os.read(tickets, 2):
+            start = first + int.from_bytes(ticket) * step
+            yield from range(start, min(start + step, end))
+
+
+def _work(
+    module: str, name: str, jobs: list[tuple[Any, ...]], plan: tuple[int, ...], parent: int
+) -> Iterator[dict[int, Any]]:
+    function = getattr(import_module(module), name)
+    results = {}
+    for number in _draw(*plan):
+        if os.getppid() != parent:
+            return
+        with suppress(OSError, VinecacheError):
+            results[number] = function(*jobs[number])
+    yield results
