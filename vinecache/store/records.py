@@ -50,14 +50,17 @@ class Records:
         with contextlib.suppress(FileNotFoundError):
             os.utime(self.path(name), ns=(now, now))
 
-    def by_last_use(self) -> list[tuple[int, Cachename]]:
+    def by_last_use(self, most: int | None = None) -> list[tuple[int, Cachename]]:
         """Nanoseconds and names, the latest first."""
-        found = []
+        times = []
         for text in names_in(self.directory):
-            with contextlib.suppress(VinecacheError, FileNotFoundError):
-                used = os.lstat(f"{self.directory}/{text}").st_mtime_ns
+            with contextlib.suppress(FileNotFoundError):
+                times.append((os.lstat(f"{self.directory}/{text}").st_mtime_ns, text))
+        found = []
+        for used, text in sorted(times, reverse=True)[:most]:
+            with contextlib.suppress(VinecacheError):
                 found.append((used, Cachename.parse(text)))
-        return sorted(found, reverse=True)
+        return found
 
 
 def is_content(name: Cachename) -> bool:

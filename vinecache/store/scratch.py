@@ -94,6 +94,15 @@ class Scratch:
     def new_path(self, label: str = "tmp") -> str:
         return f"{self.directory}/{_owner(os.getpid())}.{os.urandom(6).hex()}.{label}"
 
+    def is_own(self, path: str) -> bool:
+        return path.startswith(f"{self.directory}/{_owner(os.getpid())}.")
+
+    def refresh(self) -> None:
+        """Show processes that cannot see this one that its paths are not abandoned."""
+        for path, _ in self.contents():
+            if self.is_own(path):
+                os.utime(path, follow_symlinks=False)
+
     @contextlib.contextmanager
     def path(self, label: str = "tmp") -> Iterator[str]:
         """A free path. Whatever is still there at the end is removed."""

@@ -41,6 +41,15 @@ class Space:
         os.close(descriptor)
         return total
 
+    def measure(self) -> int:
+        return sum(sum(sizes.values()) for sizes in self._contents())
+
+    def _contents(self) -> tuple[dict[str, int], dict[str, int]]:
+        """The disk that each object takes, and each partial file."""
+        folder = self._folders.partials
+        partials = [f"{folder}/{name}" for name in names_in(folder)]
+        return _sizes(list(self._folders.objects.paths())), _sizes(partials)
+
     def make_room(self, size: int, files: int = 1) -> None:
         """Evict as needed before so much is added, and count it. Never refuses."""
         wanted = footprint(size, files)
@@ -77,8 +86,7 @@ class Space:
         folders.sweep_abandoned()
         estimate = self.usage()
         # Objects are listed before their names, so one that arrives meanwhile is never an orphan.
-        sizes = _sizes(list(folders.objects.paths()))
-        partials = _sizes([f"{folders.partials}/{name}" for name in names_in(folders.partials)])
+        sizes, partials = self._contents()
         before = sum(sizes.values()) + sum(partials.values())
         if shortfall:
             limit = min(limit, before - shortfall)
