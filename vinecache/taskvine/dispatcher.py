@@ -280,12 +280,11 @@ class Dispatcher:
         native = self.assembler.assemble(job, self.route.pull)
         job.native = job.task._running = native
         job.native_id = native.submit(self.address)
-        job.released_at, job.seen = time.monotonic(), (0, 0)
         self.released[native.address] = job
         if not job.number:
             self.own.add(job)
         if job.task._max_forsaken is not None or any(one.fallible for one in job.deliveries):
-            self.recovery.watched[job] = None
+            self.recovery.watch(job, native)
 
     def reload(self, library: Library) -> None:
         """Have the library's inputs named and delivered anew."""

@@ -39,7 +39,7 @@ class Job:
     complete = False  # Every output that was due has arrived.
 
     # How its deliveries have fared.
-    seen = (0, 0)  # TaskVine's times of its last return and of all its executions.
+    executed = 0  # Microseconds on workers, when last looked at.
     patience = 0  # Returns that were left to TaskVine.
     forsaken = 0
     strikes = 0

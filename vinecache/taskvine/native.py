@@ -18,6 +18,7 @@ except ImportError as error:
 # PyDLL keeps the GIL, as TaskVine's own bindings do: the library is not thread-safe.
 _library = ctypes.PyDLL(_cvine.__file__)
 _REPLICA_READY = 1
+_MARK = cvine.VINE_RESULT_STDOUT_MISSING  # A result that every other one overrides.
 
 
 def _bind(symbol: str, returns: Any, *takes: Any) -> Any:
@@ -51,6 +52,7 @@ _add_output = _bind("vine_task_add_output", c_int, _pointer, _pointer, _text, c_
 _set_snapshot = _bind("vine_task_set_snapshot_file", c_int, _pointer, _pointer)
 _metric = _bind("vine_task_get_metric", c_int64, _pointer, _text)
 _result = _bind("vine_task_get_result", c_int, _pointer)
+_set_result = _bind("vine_task_set_result", c_int, _pointer, c_int)
 _hostname = _bind("vine_task_get_hostname", _text, _pointer)
 _addrport = _bind("vine_task_get_addrport", _text, _pointer)
 _submit = _bind("vine_submit", c_int, _pointer, _pointer)
@@ -121,9 +123,16 @@ class NativeTask:
     @property
     def queued(self) -> bool:
         """Whether it waits for a worker: for its first, or again after one gave it back."""
-        dispatched = self.metric(b"time_when_commit_start")
-        undecided = _result(self.address) == cvine.VINE_RESULT_UNKNOWN
-        return bool(undecided and dispatched <= self.metric(b"time_when_done"))
+        undecided = _result(self.address) in (_MARK, cvine.VINE_RESULT_UNKNOWN)
+        return undecided and not self.metric(b"time_when_commit_start")
+
+    def mark(self) -> None:
+        """TaskVine tells no one when it queues a task again, but it does wipe the result."""
+        _set_result(self.address, _MARK)
+
+    @property
+    def mark_wiped(self) -> bool:
+        return bool(_result(self.address) == cvine.VINE_RESULT_UNKNOWN)
 
     @property
     def hostname(self) -> str | None:

@@ -14,7 +14,7 @@ from vinecache.service.child import Failure
 from vinecache.taskvine.delivery import Delivery
 from vinecache.taskvine.files import UrlFile
 from vinecache.taskvine.job import Job
-from vinecache.taskvine.native import replica_count
+from vinecache.taskvine.native import NativeTask, replica_count
 from vinecache.taskvine.sources import Source
 
 if TYPE_CHECKING:
@@ -48,6 +48,9 @@ class Recovery:
             self._reports[failure.name] = start, failure
         forsaken = [job for job in self.watched if self._was_forsaken(job)]
         self._next_look = start + max(0.2, 20 * (time.monotonic() - start))
+        if any(job.native and not job.native.queued for job in forsaken):
+            # It was sent out again before we looked. After its next return it must stay longer.
+            self._bench_for_a_while(2)
         for job in forsaken:
             if job.native and job.native.queued:
                 self._examine(job)
@@ -58,18 +61,24 @@ class Recovery:
     @staticmethod
     def _was_forsaken(job: Job) -> bool:
         assert job.native is not None
-        returned = job.native.metric(b"time_when_done")
-        if returned == job.seen[0] or not job.native.queued:
+        if not job.native.mark_wiped:
             return False
-        executed = job.native.metric(b"time_workers_execute_all")
-        ran = executed != job.seen[1]  # And came back for more resources.
-        job.seen = returned, executed
-        return not ran
+        job.native.mark()
+        before, job.executed = job.executed, job.native.metric(b"time_workers_execute_all")
+        return job.executed == before  # If it ran, it lost its worker or needs more resources.
+
+    def watch(self, job: Job, native: NativeTask) -> None:
+        native.mark()
+        job.released_at, job.executed = time.monotonic(), 0
+        self.watched[job] = None
 
     def _unbench(self) -> None:
         """The worker did nothing wrong, and other tasks need it."""
-        self._hurried_until = time.monotonic() + self.bench_seconds
-        self._dispatcher.bench_workers_for(1)
+        self._bench_for_a_while(1)
+
+    def _bench_for_a_while(self, seconds: int) -> None:
+        self._hurried_until = time.monotonic() + max(self.bench_seconds, 5)
+        self._dispatcher.bench_workers_for(seconds)
 
     def _examine(self, job: Job) -> None:
         manager = self._dispatcher.address
