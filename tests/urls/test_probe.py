@@ -9,6 +9,7 @@ import time
 from email.utils import formatdate
 
 import pytest
+import requests
 
 from tests.support.nginx import Nginx
 from tests.support.origin import Page, basic, redirect
@@ -117,6 +118,14 @@ def test_what_cannot_succeed_says_why_and_shows_no_secret(server, namer, page, c
     assert type(caught.value) is VinecacheError
     assert cause in str(caught.value) and "/f" in str(caught.value)
     assert "SECRET" not in str(caught.value)
+
+
+def test_no_library_logs_a_secret(server, namer, caplog):
+    caplog.set_level("DEBUG")
+    url = server.put("/f", Page(b"content", {"ETag": '"1"', "not a header": "draws a warning"}))
+    probe(url + "?token=SECRET", namer)
+    requests.head(url + "?asked-by=the-user", timeout=60)
+    assert "the-user" in caplog.text and "SECRET" not in caplog.text
 
 
 def test_a_server_error_is_retried_a_few_times(server, namer):

@@ -4,11 +4,13 @@ import base64
 import contextlib
 import functools
 import http.client
+import logging
 import os
 import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import unquote_to_bytes, urljoin
 
@@ -37,6 +39,11 @@ _BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _FAILURES = (OSError, ValueError, urllib3.exceptions.HTTPError, http.client.HTTPException)
 _lock = threading.Lock()
+
+# urllib3 logs whole URLs, tokens and all. Its records of other people's requests are left alone.
+_sending = ContextVar("sending", default=False)
+for _logger in ("urllib3.connection", "urllib3.connectionpool"):
+    logging.getLogger(_logger).addFilter(lambda record: not _sending.get())
 
 
 class Unreachable(TransientError):
@@ -107,6 +114,7 @@ class Visit:
         request.prepare_headers(fields)
         if self._cookies:
             request.prepare_cookies(self._cookies)
+        _sending.set(True)
         try:
             response = _adapter(os.getpid(), _bundle()).send(
                 request,
@@ -116,6 +124,8 @@ class Visit:
             )
         except _FAILURES as error:
             raise self._failure(error) from None  # Its text holds the whole URL.
+        finally:
+            _sending.set(False)
         self.answered = True
         if "set-cookie" in response.headers:
             extract_cookies_to_jar(self._cookies, request, response.raw)  # type: ignore[no-untyped-call]
