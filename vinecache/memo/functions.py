@@ -33,7 +33,7 @@ class Fingerprinter:
         The values depend neither on the function's name nor on the names of the user's modules.
         """
         try:
-            return self._checked(Reach(function, self._algorithm, anonymous=True)).parts
+            return self._noted(Reach(function, self._algorithm, anonymous=True)).parts
         except Opaque as error:
             return Unnameable(str(error))
 
@@ -75,23 +75,20 @@ class Fingerprinter:
         return self._digest({**parts, "value": digest}) if parts else digest
 
     def edited_source(self) -> str | None:
-        """The file of a fingerprinted module that is no longer what this process imported."""
-        return next((path for path, source in self._sources.items() if source.edited()), None)
+        """Says so if the file of a fingerprinted module is not what this process imported."""
+        return next((s.complaint for s in self._sources.values() if s.edited()), None)
 
     def _reach(self, root: object) -> Reach:
         reach = self._reaches.get(id(root))
         if reach is None or not reach.is_current():
-            reach = self._checked(Reach(root, self._algorithm))
+            reach = self._noted(Reach(root, self._algorithm))
             if len(self._reaches) >= _REMEMBERED:
                 self._reaches = {}
             self._reaches[id(root)] = reach
         return reach
 
-    def _checked(self, reach: Reach) -> Reach:
+    def _noted(self, reach: Reach) -> Reach:
         self._sources = {**self._sources, **reach.sources}
-        for path, source in reach.sources.items():
-            if source.edited():
-                raise Opaque(f"{path} was edited after it was imported")
         return reach
 
     def _merge(self, used: object, parts: dict[str, str]) -> str:

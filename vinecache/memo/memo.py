@@ -98,8 +98,8 @@ class Memo:
     ) -> Result | None:
         """Records a success, or compares it if it was an audit. None if it could not be kept."""
         label, recorded = safe_label(label), self._audited.pop(key, None)
-        if "python" in document.facts and (path := self.fingerprinter.edited_source()):
-            self._warn_once(f"{path} was edited after it was imported")
+        if "python" in document.facts and (complaint := self.fingerprinter.edited_source()):
+            self._warn_once(complaint)
             return None
         try:
             result = Result(stdout, self.results.keep(outputs), float(seconds), label)

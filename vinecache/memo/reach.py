@@ -6,17 +6,19 @@ Parts refer to each other by name, so cycles need no care and an edit moves only
 import builtins
 import importlib.util
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sized
 from functools import partial
 from operator import call, is_
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from vinecache.memo.bytecode import CLASS_REMARKS, Chain, Import, summarise
+from vinecache.memo.bytecode import CLASS_REMARKS, Chain, Import, nested_code, summarise
 from vinecache.memo.packages import PYTHON, versions_of, versions_of_namespace
 from vinecache.memo.sources import Source, source_of
 from vinecache.memo.values import Encoder, Opaque, is_found_in
+
+_Visit = Callable[[str, Any], None]
 
 _ABSENT = object()
 _HEAP_TYPE = 1 << 9
@@ -49,6 +51,10 @@ class Reach:
         self._numbers: dict[str, str] | None = {} if anonymous else None
         self._names: dict[int, tuple[str, object]] = {}
         self._constants: dict[tuple[int, str], str] = {}
+        self._digests: dict[str, str] = {}
+        self._class_in_hand: str | None = None
+        self._owner: str | None = None  # The class into which new parts are folded, if any.
+        self._folded: dict[str, list[str]] = defaultdict(list)
         self._repeats: dict[str, int] = {}
         self._pending: deque[Callable[[], None]] = deque()
         self._docstrings: list[object] = []
@@ -59,11 +65,19 @@ class Reach:
         self._volatile: list[tuple[str, object]] = []
 
         self._encoder = Encoder(algorithm, self._refer)
-        self.name = self._add("callable", root) if anonymous else self._refer(root)
-        while self._pending:
-            self._pending.popleft()()
+        try:
+            self.name = self._add("callable", root) if anonymous else self._refer(root)
+            while self._pending:
+                self._pending.popleft()()
+        except Opaque:
+            raise
+        except Exception as error:  # A module's or metaclass's __getattr__ may raise anything.
+            raise Opaque(f"{type(error).__name__} while reading what it reaches: {error}") from None
+        self._owner = None
         if self._reads_docstrings:
-            self._add("docstrings", tuple(self._docstrings))
+            self._add("docstrings", tuple(map(_texts, self._docstrings)))
+        for part, machinery in self._folded.items():
+            self.parts[part] = self._encoder.digest(part, (self.parts[part], *machinery))
         del self._encoder
 
     def is_current(self) -> bool:
@@ -73,8 +87,8 @@ class Reach:
             if not self._volatile:
                 return True
             digest = Encoder(self._algorithm, lambda known: self._names[id(known)][0]).digest
-            return all(digest(part, value) == self.parts[part] for part, value in self._volatile)
-        except (Opaque, ValueError):  # Something new is referred to, or a cell was emptied.
+            return all(digest(part, value) == self._digests[part] for part, value in self._volatile)
+        except Exception:  # Something new is referred to, or a cell was emptied.
             return False
 
     def _watch(self, function: Callable[..., Any], *arguments: object) -> Any:
@@ -96,7 +110,11 @@ class Reach:
         token = self._token(part)
         if self._numbers is not None:
             value = token, value
-        self.parts[part] = self._encoder.digest(part, value, token)
+        digest = self._digests[part] = self._encoder.digest(part, value, token)
+        if self._owner:
+            self._folded[self._owner] += token, digest
+        else:
+            self.parts[part] = digest
         if may_change and self._encoder.volatile:
             self._volatile.append((part, value))
         return token
@@ -112,7 +130,7 @@ class Reach:
         return self._names[id(thing)][0]
 
     def _introduce(self, thing: Any) -> str:
-        visit: Callable[[str, Any], None]
+        visit: _Visit
         if isinstance(thing, ModuleType):
             name, visit = f"module {thing.__name__}", self._module
             if self._is_installed(vars(thing)):
@@ -133,8 +151,17 @@ class Reach:
             ):
                 return f"installed {name}"
         part = self._reserve(name)
-        self._pending.append(partial(visit, part, thing))
+        self._pending.append(partial(self._visit, visit, part, thing, self._class_in_hand))
         return self._token(part)
+
+    def _visit(self, visit: _Visit, part: str, thing: Any, met_in: str | None) -> None:
+        """Generated methods, such as a dataclass's, are folded into the part of their class."""
+        generated = isinstance(thing, FunctionType) and (
+            thing.__code__.co_filename == "<string>" or self._is_installed(thing.__globals__)
+        )
+        self._owner = met_in if generated else None
+        self._class_in_hand = part if isinstance(thing, type) else self._owner
+        visit(part, thing)
 
     def _is_installed(self, namespace: dict[str, Any]) -> bool:
         """Notes the package's version, or else the user's source file."""
@@ -143,6 +170,8 @@ class Reach:
             self.parts.update(versions)
         elif (source := source_of(namespace)) and source.path not in self.sources:
             self._watch(namespace.get, "__spec__")
+            if self._watch(source.edited):
+                raise Opaque(source.complaint)
             self.sources[source.path] = source
         return versions is not None
 
@@ -157,6 +186,8 @@ class Reach:
             uses += self._own_uses(part, function)
         elif code.co_qualname == "singledispatch.<locals>.wrapper":  # The rest is its cache.
             attributes, cells = {"registry": attributes["registry"]}, []
+        elif "repr_running" in code.co_freevars:  # The guard against recursion in __repr__.
+            del cells[code.co_freevars.index("repr_running")]
         for variable, cell in cells:
             try:
                 value = self._watch(getattr, cell, "cell_contents")
@@ -174,7 +205,7 @@ class Reach:
             uses.append(self._add(f"attributes of {name}", tuple(attributes.items())))
         if function.__annotations__:
             uses.append(self._add(f"annotations of {name}", function.__annotations__, False))
-        self._docstrings.append(function.__doc__)
+        self._docstrings += function.__doc__, code
         if self._numbers is None or function is not self._root:
             uses.append(function.__name__)
         self._add(part, (summary.form, *uses))
@@ -185,7 +216,7 @@ class Reach:
         if dynamic := summary.attributes & _DYNAMIC_ATTRIBUTES:
             raise Opaque(f"{part} uses {min(dynamic)}, so what it reaches is not known")
         if (source := source_of(namespace)) and not source.holds(function.__code__):
-            raise Opaque(f"{source.path} was edited after it was imported")
+            raise Opaque(source.complaint)
         self._reads_docstrings |= bool(summary.attributes & _READS_DOCSTRINGS)
         uses: list[object] = []
         for variable, chains in summary.globals.items():
@@ -270,7 +301,9 @@ class Reach:
                 methods.append((key, value))
             else:
                 constant = self._reserve(f"constant {name}.{key}")
+                self._owner = part if key.startswith("_") and key.endswith("_") else None
                 members.append((key, self._add(constant, value, key not in _CLASS_TABLES)))
+        self._owner = None
         self._docstrings.append(cls.__doc__)
         bases = self._watch(getattr, cls, "__bases__")
         self._add(part, (type(cls), cls.__name__, bases, tuple(members), tuple(sorted(methods))))
@@ -289,6 +322,13 @@ class Reach:
         return tuple(uses)
 
 
+def _texts(source: object) -> object:
+    """Of code, all of its strings: the docstrings of what it defines are among them."""
+    if not isinstance(source, CodeType):
+        return source if isinstance(source, str) else None
+    return tuple(c for code in nested_code(source) for c in code.co_consts if isinstance(c, str))
+
+
 def _has_length(container: Sized, length: int) -> bool:
     return len(container) == length
 
@@ -298,6 +338,7 @@ def _is_plain_builtin(value: object, name: str) -> bool:
     home = getattr(value, "__module__", type(value).__module__)
     is_python = home in ("builtins", "io", "_io", "_sitebuiltins")
     is_data = type(value).__module__ == "builtins" and not callable(value)
+    is_data &= value is not NotImplemented and value is not Ellipsis
     return is_python and not is_data and name not in _DYNAMIC["builtins"]
 
 

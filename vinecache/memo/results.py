@@ -73,7 +73,7 @@ class Results:
             return "an audit found that its result varies"
         if not self._records.has(key):
             return None
-        return "its outputs are gone" if self._load(key) else "its record is unreadable"
+        return "its outputs are gone" if self._decoded(key) else "its record is unreadable"
 
     def record(
         self,

@@ -6,45 +6,45 @@ recorded under the fingerprint of the old.
 
 import os
 import struct
+import sys
 import time
 import warnings
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from vinecache.memo.bytecode import code_form, nested_code
 
-
-def _process_start() -> float:
-    try:
-        with open("/proc/self/stat", "rb") as stream:
-            ticks = int(stream.read().rpartition(b")")[2].split()[19])
-    except OSError:
-        return 0.0
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+_CLOCK_SLACK = 1.0  # Seconds.
 
 
-def _signature(path: str) -> tuple[float, int, float] | None:
-    try:
-        info = os.stat(path)
-    except OSError:
-        return None
-    return info.st_mtime, info.st_size, info.st_ctime
+class Source:
+    """A module's file, as it was when we first met this import of it."""
 
-
-class Source(NamedTuple):
-    """A module's file as it was when we first met this import of it."""
-
-    spec: ModuleSpec
-    path: str
-    signature: tuple[float, int, float] | None
-    forms: frozenset[bytes] | None  # Its code; None if it is older than this process.
+    def __init__(self, spec: ModuleSpec, path: str) -> None:
+        self.spec = spec
+        self.path = path
+        self.complaint = f"{path} was edited after it was imported"
+        self._signature = _signature(path)
+        self._text = _read(path)
+        self._edited = False
+        self._forms: set[bytes] | None = None
+        if self._signature and self._signature[2] > _process_start() - _CLOCK_SLACK:
+            # It may have been edited between its import and now.
+            self._edited = _compiled_from_other(spec.cached, *self._signature[:2])
+            self._forms = set(_forms_in(self._text, path))
 
     def edited(self) -> bool:
-        return _signature(self.path) != self.signature
+        """Comments do not count. An edit that was undone does: a task may have seen it."""
+        if not self._edited and (signature := _signature(self.path)) != self._signature:
+            text, self._signature = _read(self.path), signature
+            self._edited = _forms_in(text, self.path) != _forms_in(self._text, self.path)
+        return self._edited
 
     def holds(self, code: CodeType) -> bool:
-        return self.forms is None or code.co_filename != self.path or code_form(code) in self.forms
+        if self._forms is None or code.co_filename != self.path:
+            return True
+        return code_form(code) in self._forms
 
 
 _sources: dict[str, Source] = {}
@@ -59,29 +59,47 @@ def source_of(namespace: dict[str, Any]) -> Source | None:
         return None
     known = _sources.get(spec.name)
     if known is None or known.spec is not spec:  # A reload makes a new spec.
-        known = _sources[spec.name] = _first_look(spec, spec.loader.path)
+        known = _sources[spec.name] = Source(spec, spec.loader.path)
     return known
 
 
-def _first_look(spec: ModuleSpec, path: str) -> Source:
-    signature = _signature(path)
-    if signature is None or signature[2] < _process_start() - 1:
-        return Source(spec, path, signature, None)
-    if _compiled_from_other(spec.cached, int(signature[0]), signature[1]):
-        return Source(spec, path, None, None)
+def _process_start() -> float:
+    status = _read("/proc/self/stat")
+    if not status:
+        return 0.0
+    since_boot = int(status.rpartition(b")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + since_boot
+
+
+def _signature(path: str) -> tuple[float, int, float] | None:
     try:
-        with open(path, "rb") as stream, warnings.catch_warnings(action="ignore"):
-            code = compile(stream.read(), path, "exec", dont_inherit=True)
-    except (OSError, SyntaxError, ValueError):
-        return Source(spec, path, None, None)
-    return Source(spec, path, signature, frozenset(map(code_form, nested_code(code))))
+        info = os.stat(path)
+    except OSError:
+        return None
+    return info.st_mtime, info.st_size, info.st_ctime
 
 
-def _compiled_from_other(cached: str | None, mtime: int, size: int) -> bool:
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as stream:
+            return stream.read()
+    except OSError:
+        return b""
+
+
+def _forms_in(text: bytes, path: str) -> list[bytes]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            code = compile(text, path, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return []
+    return list(map(code_form, nested_code(code)))
+
+
+def _compiled_from_other(cached: str | None, mtime: float, size: int) -> bool:
     """The import left the source's time and size in the header of its .pyc (PEP 552)."""
-    try:
-        with open(cached or "", "rb") as stream:
-            flags, *stamp = struct.unpack("<4xIII", stream.read(16))
-    except (OSError, struct.error):
+    header = _read(cached)[:16] if cached and not sys.dont_write_bytecode else b""
+    if len(header) < 16:
         return False
-    return flags == 0 and stamp != [mtime & 0xFFFFFFFF, size]
+    flags, *stamp = struct.unpack("<4xIII", header)
+    return flags == 0 and stamp != [int(mtime) & 0xFFFFFFFF, size]

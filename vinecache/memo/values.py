@@ -11,8 +11,9 @@ import pickle
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Set
 from functools import cached_property
+from itertools import repeat
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -31,9 +32,9 @@ from vinecache.naming.algorithms import constructor
 from vinecache.naming.names import Unnameable
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
-MAX_SET_VISITS = (
-    200_000  # Objects that reach each other through sets have exponentially many paths.
-)
+# Objects that reach each other through sets have exponentially many paths. This bounds the visits
+# to mutable objects that are more than two sets deep.
+MAX_SET_VISITS = 5_000
 
 Replace = Callable[[object], object]
 
@@ -58,12 +59,13 @@ class Encoder:
         self._hasher = constructor(algorithm)
         self._refer = refer
         self._replace = replace
-        # Both are by id, and hold the object so that its id is not used again.
+        # These are by id, and hold the object so that its id is not used again.
         self._mutables: dict[int, tuple[bytes, object]] = {}
         self._tuples: dict[int, tuple[bytes, object]] = {}
+        self._references: dict[int, tuple[bytes, object]] = {}
         self._label = ""
         self._first = 0
-        self._sorting = False
+        self._set_depth = 0
         self._set_visits = 0
 
     def digest(self, label: str, value: object, token: str = "") -> str:
@@ -92,7 +94,9 @@ class Encoder:
             self._track(value)
             return self._mapping(value)
         if kind is FunctionType or issubclass(kind, (type, ModuleType)):
-            return b"R" + marshal.dumps(self._refer(value), 2)
+            if id(value) not in self._references:
+                self._references[id(value)] = b"R" + marshal.dumps(self._refer(value), 2), value
+            return self._references[id(value)][0]
         if self._replace and (other := self._replace(value)) is not value:
             if isinstance(other, Unnameable):
                 raise Opaque(other.reason)
@@ -132,19 +136,22 @@ class Encoder:
     def _mapping(self, value: Any) -> bytes:
         return b"D" + self._items(b"K", list(value)) + self._items(b"V", list(value.values()))
 
-    def _set(self, members: Iterable[object]) -> bytes:
+    def _set(self, members: Set[Any]) -> bytes:
+        if ATOMS.issuperset(map(type, members)):
+            return self._sealed(b"S", b"".join(sorted(map(marshal.dumps, members, repeat(2)))))
         # Mutable objects are numbered as they are met, so find the order before meeting them.
-        outer, self._sorting = self._sorting, True
+        outer = self._set_depth
+        self._set_depth += 1
         sizes = len(self._mutables), len(self._tuples)
         forms, met = [], False
         for member in members:
             forms.append((self._form(member), member))
             met |= len(self._mutables) > sizes[0]
-            self._set_visits += outer and len(self._mutables) > sizes[0]
+            self._set_visits += outer > 1 and len(self._mutables) > sizes[0]
             for table, size in zip((self._mutables, self._tuples), sizes, strict=True):
                 while len(table) > size:
                     table.popitem()
-        self._sorting = outer
+        self._set_depth = outer
         if self._set_visits > MAX_SET_VISITS:
             raise Opaque("too many objects refer to each other through sets")
         forms.sort(key=lambda pair: pair[0])
@@ -170,6 +177,8 @@ class Encoder:
             arguments = frozenset(value)
         contents = (make, arguments, tuple(items or ()), tuple(pairs or ()), setter)
         body = self._items(b"O", contents)
+        if type(state) is dict and "__wrapped__" in state:  # functools.update_wrapper was here.
+            state = {key: item for key, item in state.items() if key != "__doc__"}
         # The state may be the object's own dict or a copy, so it has no identity of its own.
         return b"O" + body + (self._mapping(state) if type(state) is dict else self._form(state))
 

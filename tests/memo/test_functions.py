@@ -1,0 +1,282 @@
+"""A function's fingerprint moves with what it does, and with nothing else."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.edits import MOVES, STAYS
+from vinecache.memo.functions import Fingerprinter
+from vinecache.naming.names import Unnameable
+
+EDITS = MOVES | STAYS
+
+SURVEY = """
+import importlib, json, pickle, sys
+from vinecache.memo.functions import Fingerprinter
+
+found = {}
+for folder in sys.argv[1:]:
+    sys.path.insert(0, folder)
+    f = importlib.import_module("main").f
+    fingerprinter = Fingerprinter()
+    parts = fingerprinter.function(f)
+    assert isinstance(parts, dict), (folder, parts)
+    assert fingerprinter.function(f) == parts == Fingerprinter().function(f), folder
+    found[folder] = parts, sorted(fingerprinter.anonymous(f).values())
+    del sys.path[0], sys.modules["main"]
+    sys.modules.pop("helpers", None)
+print(json.dumps(list(found.values())))
+"""
+
+
+def python(code, *arguments, **environment):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def surveys(tmp_path_factory):
+    """Before and after each edit, in other folders and processes, under other hash seeds."""
+    sides = []
+    for edited in (False, True):
+        root = tmp_path_factory.mktemp("project")
+        folders = [e.write(root / str(n), edited).parent for n, e in enumerate(EDITS.values())]
+        sides.append(python(SURVEY, *folders, PYTHONHASHSEED=str(1 + edited)))
+    return dict(zip(EDITS, zip(*sides, strict=True), strict=True))
+
+
+@pytest.mark.parametrize("case", MOVES)
+def test_an_edit_to_what_a_function_does_moves_the_part_that_was_edited(surveys, case):
+    (before, anonymous_before), (after, anonymous_after) = surveys[case]
+    moved = {part for part, _ in before.items() ^ after.items()}
+    assert any(MOVES[case].names in part for part in moved), moved
+    assert len(moved) <= 3, moved
+    assert anonymous_before != anonymous_after
+
+
+@pytest.mark.parametrize("case", STAYS)
+def test_other_edits_move_nothing(surveys, case):
+    before, after = surveys[case]
+    assert before == after
+
+
+def defined(source, module="__main__"):
+    namespace = {"__name__": module}
+    exec(source, namespace)
+    return namespace
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "N = 2",
+        "N = 1.0",
+        "del N",
+        "TABLE['a'].append(2)",
+        "TABLE['a'] = [g]",
+        "g = lambda: 2",
+        "g.__code__ = (lambda x=1, *, y=1: 2).__code__",
+        "g.__defaults__ = (2,)",
+        "g.__kwdefaults__['y'] = 2",
+        "g.extra = 1",
+        "bump()",
+        "C.n = 2",
+        "C.added = 2",
+        "C.items.append(1)",
+        "C.m = lambda self: 2",
+        "instance.x = 2",
+        "array[1] = 2",
+        "len = print",
+        "module.N = 2",
+    ],
+)
+def test_a_fingerprint_is_current_after_a_change_in_the_same_process(change):
+    namespace = defined("""if True:
+        import numpy, types
+        N, TABLE, array = 1, {"a": [1]}, numpy.zeros(3)
+        module = types.ModuleType("made")
+        module.N = 1
+        def g(x=1, *, y=1): return 1
+        class C:
+            n, items = 1, []
+            def m(self): return 1
+        def make(n=0):
+            def bump():
+                nonlocal n
+                n += 1
+            return bump
+        instance, bump = C(), make()
+        def f(): return N, TABLE, g(), bump, instance, len(array), module.N
+    """)
+    fingerprinter = Fingerprinter()
+    before = fingerprinter.function(namespace["f"])
+    exec(change, namespace)
+    after = fingerprinter.function(namespace["f"])
+    assert isinstance(after, dict)
+    assert before != after == Fingerprinter().function(namespace["f"])
+
+
+def test_using_a_class_does_not_move_it():
+    namespace = defined("""if True:
+        import abc, copy, dataclasses, enum, functools
+        class Colour(enum.Flag): RED = 1; BLUE = 2
+        class Shape(abc.ABC): pass
+        @dataclasses.dataclass(slots=True)
+        class Box(Shape): side: int = 1
+        @functools.singledispatch
+        def area(shape): return 0
+        @functools.cache
+        def double(x): return 2 * x
+        def f():
+            Shape.__annotations__, copy.copy(Box()), isinstance(1, Shape), repr(Box())
+            return ~Colour.RED | Colour.RED, area(Box()), double(2)
+    """)
+    before = Fingerprinter().function(namespace["f"])
+    namespace["f"]()
+    assert isinstance(before, dict)
+    assert Fingerprinter().function(namespace["f"]) == before
+
+
+def test_each_function_of_a_cycle_has_its_own_fingerprint():
+    namespace = defined("def odd(n): return n and even(n - 1)\ndef even(n): return not odd(n)")
+    assert Fingerprinter().function(namespace["odd"]) != Fingerprinter().function(namespace["even"])
+
+
+def test_a_long_chain_of_helpers_needs_no_deep_stack():
+    namespace = defined("\n".join(f"def f{n}(): return f{n + 1}()" for n in range(1200)))
+    assert "function __main__.f1199" in Fingerprinter().function(namespace["f0"])
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ("def f(x): return eval(x)", "uses eval"),
+        ("run = exec\ndef f(x): run(x)", "uses exec"),
+        ("import importlib\ndef f(x): return importlib.import_module(x)", "import_module"),
+        ("def f(x):\n from importlib import import_module as i\n return i(x)", "import_module"),
+        ("import sys\ndef f(x): return sys.modules[x]", "sys.modules"),
+        ("def f(x): return x.__subclasses__()", "__subclasses__"),
+        ("def f():\n import absent_here", "imports absent_here, which fails here"),
+        ("G = (n for n in 'ab')\ndef f(): return next(G)", "constant __main__.G: cannot pickle"),
+        ("class C:\n def __reduce__(s): raise KeyError('no')\nc = C()\nf = lambda: c", "'no'"),
+        (
+            "import types\nm = types.ModuleType('m')\n"
+            "m.__getattr__ = lambda name: 1 / 0\ndef f(): return m.x",
+            "division by zero",
+        ),
+    ],
+)
+def test_what_cannot_be_fingerprinted_says_why(source, reason):
+    found = Fingerprinter().function(defined(source)["f"])
+    assert isinstance(found, Unnameable)
+    assert reason in found.reason
+
+
+def test_arguments_count_by_parameter_and_collected_keywords_in_order():
+    def named(a, b=0, *, c=0):
+        return a, b, c
+
+    def collecting(a, /, *rest, **more):
+        return list(more)
+
+    call = Fingerprinter().call
+    plain = call(named, (1, 2), {"c": 3})
+    assert plain == call(named, (), {"c": 3, "b": 2, "a": 1})
+    assert {part for part, _ in plain.items() ^ call(named, (1, 5), {"c": 3}).items()} == {
+        "argument b"
+    }
+    calls = [
+        (named, (1,), {"b": 2}),
+        (named, (1,), {"c": 2}),
+        (named, (1,), {"a": 1}),
+        (named, (1,), {}),
+        (collecting, (1,), {"x": 1, "y": 2}),
+        (collecting, (1,), {"y": 2, "x": 1}),
+        (collecting, (), {"a": 1}),
+        (collecting, (1,), {}),
+        (collecting, (1, 2), {}),
+        (max, (1, 2), {}),
+        (min, (1, 2), {}),
+    ]
+    assert len({json.dumps(call(*arguments), sort_keys=True) for arguments in calls}) == len(calls)
+
+
+def test_a_function_among_the_arguments_is_named_and_two_of_one_name_stay_apart():
+    call = Fingerprinter().call
+    one, two = (defined(f"def g(): return {n}")["g"] for n in (1, 2))
+    moved = call(map, (one,), {}).items() ^ call(map, (two,), {}).items()
+    assert {part for part, _ in moved} == {"function __main__.g"}
+    orders = [(one, one), (one, two), (two, one), (two, two)]
+    assert len({json.dumps(call(map, order, {}), sort_keys=True) for order in orders}) == 4
+
+
+def test_an_anonymous_fingerprint_ignores_the_names_of_the_function_and_its_module():
+    source = "A, B = {}\nclass C: n = [1]\ndef g(): return C\ndef {}(x=[]): return g(), A - B"
+
+    def values(module, name, constants="1, 2"):
+        function = defined(source.format(constants, name), module)[name]
+        return sorted(Fingerprinter().anonymous(function).values())
+
+    assert values("__main__", "f") == values("background", "renamed")
+    assert values("__main__", "f") != values("__main__", "f", "2, 1")
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """`edited.py`, just imported."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    (tmp_path / "edited.py").write_text("N = 1\ndef f(): return N\n")
+    yield importlib.import_module("edited")
+    del sys.modules["edited"]
+
+
+@pytest.mark.parametrize("fingerprinted_before", [False, True])
+@pytest.mark.parametrize("text", ["N = 22\ndef f(): return N", "N = 1\ndef f(): return -N", "def"])
+def test_a_module_edited_since_its_import_has_no_fingerprint(module, text, fingerprinted_before):
+    fingerprinter = Fingerprinter()
+    if fingerprinted_before:
+        assert isinstance(fingerprinter.function(module.f), dict)
+    Path(module.__file__).write_text(text + "  \n")
+    assert "edited.py was edited after it was imported" in fingerprinter.function(module.f).reason
+
+
+def test_a_comment_is_no_edit_and_a_reload_ends_one(module):
+    fingerprinter, path = Fingerprinter(), Path(module.__file__)
+    before = fingerprinter.function(module.f)
+    path.write_text("# A remark.\n" + path.read_text())
+    assert fingerprinter.function(module.f) == before
+    assert fingerprinter.edited_source() is None
+    path.write_text("N = 333\ndef f(): return N\n")
+    assert fingerprinter.edited_source()
+    after = fingerprinter.function(importlib.reload(module).f)
+    assert isinstance(after, dict)
+    assert after != before
+    assert fingerprinter.edited_source() is None
+
+
+def test_relative_imports_and_submodules_are_followed(tmp_path):
+    package = tmp_path / "project" / "inner"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text("def g():\n from ..base import N\n return N")
+    (package.parent / "base.py").write_text("N = 1\nUNUSED = 2")
+    code = """if True:
+        import json
+        from vinecache.memo.functions import Fingerprinter
+        def f():
+            import project.inner as inner
+            return inner.g()
+        print(json.dumps(Fingerprinter().function(f)))
+    """
+    parts = python(code, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
+    assert set(parts) == {
+        *("python", "callable", "function __main__.f"),
+        *("function project.inner.g", "constant project.base.N"),
+    }

@@ -1,0 +1,262 @@
+"""Edits to a user's Python project that must move a task's key, and edits that must not.
+
+Each case is the files before, and one replacement in them. `main` defines `f`, to be called with
+no arguments. Where the edit must move the key, `names` is the part that an explanation names.
+"""
+
+from pathlib import Path
+from textwrap import dedent
+from typing import NamedTuple
+
+
+class Edit(NamedTuple):
+    main: str
+    old: str
+    new: str
+    names: str | None = None
+    helpers: str = ""
+
+    def write(self, folder: Path, edited: bool, helpers: str = "helpers") -> Path:
+        """Returns the path of the main module. `helpers` renames the other."""
+        texts = [dedent(self.main), dedent(self.helpers)]
+        assert sum(text.count(self.old) for text in texts) == 1, self.old
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in zip(("main", helpers), texts, strict=True):
+            text = text.replace(self.old, self.new) if edited else text
+            (folder / f"{name}.py").write_text(text.replace("helpers", helpers), encoding="utf-8")
+        return folder / "main.py"
+
+
+def number(main: str, names: str | None = None, helpers: str = "") -> Edit:
+    """The edit turns 41 into 420."""
+    return Edit(main, "41", "420", names, helpers)
+
+
+G = "def g(): return 41\ndef other(): return 0"
+UNUSED = "def g(): return 1\ndef other(): return 41"
+
+MOVES = {
+    "a constant in the code": number("def f(): return 41", "function main.f"),
+    "1 to 1.0": Edit("def f(): return 1", "1", "1.0", "function main.f"),
+    "1 to True": Edit("def f(): return (1, 2)", "1", "True", "function main.f"),
+    "0.0 to -0.0": Edit("def f(): return 0.0", "0.0", "-0.0", "function main.f"),
+    "an operator": Edit("def f(x=3): return x + x", "+", "*", "function main.f"),
+    "a method's name": Edit("def f(): return 'aB'.upper()", "upper", "lower", "function main.f"),
+    "a string that is also the docstring": Edit(
+        "def f():\n 'a'\n return 'a' ", "'a' ", "'b'", "function main.f"
+    ),
+    "a member of a set literal": number("def f(x=420): return x in {'a', 41}", "function main.f"),
+    "a nested function": number("def f(): return (lambda: [41 for _ in 'a'])()", "function main.f"),
+    "what a try covers": Edit(
+        "def f():\n try:\n  int('1')\n  int('x')\n except ValueError: return 1",
+        "try:\n  int('1')\n",
+        "int('1')\n try:\n",
+        "function main.f",
+    ),
+    "a default": number("def f(x=41): return x", "defaults of main.f"),
+    "a keyword default": number("def f(*, x=41): return x", "defaults of main.f"),
+    "a closure": number("f = (lambda n: lambda: n)(41)", "variable n of"),
+    "a function's attribute": number("def f(): return f.n\nf.n = 41", "attributes of main.f"),
+    "a global": number("N = 41\ndef f(): return N", "constant main.N"),
+    "a global's item": number("D = {'a': [41]}\ndef f(): return D['a']", "constant main.D"),
+    "a global's order": Edit(
+        "D = dict(a=1, b=2)\ndef f(): return list(D)", "a=1, b=2", "b=2, a=1", "constant main.D"
+    ),
+    "two globals become one list": Edit(
+        "A = []\nB = list()\ndef f(): A.append(1); return len(B)", "list()", "A", "constant main.B"
+    ),
+    "a global that hides a builtin": Edit(
+        "pass\ndef f(): return len('ab')", "pass", "len = str", "function main.f"
+    ),
+    "two helpers swap names": Edit(
+        "def p(): return 1\ndef q(): return 2\na, b = p, q\ndef f(): return a(), b()",
+        "= p, q",
+        "= q, p",
+        "function main.f",
+    ),
+    "which function of an installed module": Edit(
+        "from math import sin as g\ndef f(): return g(1)", "sin", "cos", "constant main.g"
+    ),
+    "a helper": number(f"{G}\ndef f(): return g()", "function main.g"),
+    "a helper's helper": number(f"{G}\ndef h(): return g()\ndef f(): return h()", "main.g"),
+    "a helper in a table": number(f"{G}\nT = {{'g': g}}\ndef f(): return T['g']()", "main.g"),
+    "the second of two lambdas": number(
+        "T = [lambda: 1, lambda: 41]\ndef f(): return T[1]()", "function main.<lambda> #2"
+    ),
+    "a cycle of helpers": number(
+        "def g(n): return f(n - 1) + 41\ndef f(n=1): return n and g(n)", "function main.g"
+    ),
+    "a module's attribute": number("import helpers\ndef f(): return helpers.g()", "helpers.g", G),
+    "a name from a module": number("from helpers import g\ndef f(): return g()", "helpers.g", G),
+    "a module's constant": number(
+        "import helpers\ndef f(): return helpers.N", "constant helpers.N", "N = 41"
+    ),
+    "an import inside": number("def f():\n import helpers\n return helpers.g()", "helpers.g", G),
+    "a from-import inside": number(
+        "def f():\n from helpers import other, g as h\n return (lambda: h())()", "helpers.g", G
+    ),
+    "a module used whole": number(
+        "import helpers\ndef f(): return getattr(helpers, 'g' + '')()", "function helpers.g", G
+    ),
+    "a module in a closure": number(
+        "def make():\n import helpers\n return lambda: helpers.g()\nf = make()", "helpers.g", G
+    ),
+    "a global found by name": number(
+        "import helpers\ndef f(): return helpers.h()",
+        "function helpers.g",
+        f"{G}\ndef h(): return globals()['g']()",
+    ),
+    "a decorator": number(
+        """
+        import functools
+        def plus(function):
+            @functools.wraps(function)
+            def wrapper(): return function() + 41
+            return wrapper
+        @plus
+        def f(): return 1
+        """,
+        "function main.f",
+    ),
+    "under lru_cache": number(
+        "import helpers\ndef f(): return helpers.g()",
+        "function helpers.g",
+        f"import functools\n@functools.lru_cache\n{G}",
+    ),
+    "under contextmanager": number(
+        """
+        import contextlib
+        @contextlib.contextmanager
+        def g(): yield 41
+        def f():
+            with g() as n: return n
+        """,
+        "function main.g",
+    ),
+    "a singledispatch case": number(
+        "import helpers\ndef f(): return helpers.g(1)",
+        "function helpers._",
+        """
+        import functools
+        @functools.singledispatch
+        def g(x): return 0
+        @g.register
+        def _(x: int): return 41
+        """,
+    ),
+    "a partial's argument": number("import functools\nf = functools.partial(str, 41)", "callable"),
+    "a partial's function": number(f"import functools\n{G}\nf = functools.partial(g)", "main.g"),
+    "a method": number("class C:\n def m(self): return 41\ndef f(): return C().m()", "main.C.m"),
+    "a static method": number(
+        "class C:\n @staticmethod\n def m(): return 41\ndef f(): return C.m()", "main.C.m"
+    ),
+    "a class method": number(
+        "class C:\n @classmethod\n def m(cls): return 41\nf = C.m", "function main.C.m"
+    ),
+    "a property": number(
+        "class C:\n @property\n def p(self): return 41\ndef f(): return C().p", "main.C.p"
+    ),
+    "a cached property": number(
+        "import helpers\ndef f(): return helpers.C().p",
+        "function helpers.C.p",
+        "import functools\nclass C:\n @functools.cached_property\n def p(self): return 41",
+    ),
+    "a class's constant": number("class C: n = 41\ndef f(): return C.n", "constant main.C.n"),
+    "a base class": number(
+        "from helpers import B\nclass C(B): pass\ndef f(): return C().m()",
+        "function helpers.B.m",
+        "class B:\n def m(self): return 41",
+    ),
+    "a metaclass": number(
+        "class M(type):\n def m(cls): return 41\nclass C(metaclass=M): pass\ndef f(): return C.m()",
+        "function main.M.m",
+    ),
+    "a callable object's state": number(
+        "class C:\n def __call__(self): return self.n\nf = C()\nf.n = 41", "callable"
+    ),
+    "a bound method's object": number(
+        "class C:\n def m(self): return self.n\nc = C()\nc.n = 41\nf = c.m", "callable"
+    ),
+    "a dataclass's factory": number(
+        """
+        from dataclasses import dataclass, field
+        @dataclass
+        class C:
+            n: list[int] = field(default_factory=lambda: [41])
+        def f(): return C().n
+        """,
+        "function main.C.<lambda>",
+    ),
+    "an enum's value": number(
+        "import enum\nclass E(enum.Enum): A = 41\ndef f(): return E.A.value", "constant main.E.A"
+    ),
+    "a named tuple's default": number(
+        "import typing\nclass P(typing.NamedTuple): x: int = 41\ndef f(): return P().x", "main.P"
+    ),
+    "a regular expression": number(
+        "import re\nR = re.compile('41')\ndef f(): return R.pattern", "constant main.R"
+    ),
+    "a docstring that is read": number("def g(): '41'\ndef f(): return g.__doc__", "docstrings"),
+}
+
+STAYS = {
+    "a comment": number("def f():\n # 41\n return 1"),
+    "line numbers": Edit("pass\ndef f():\n x = 1\n return x", " x = 1\n", "\n\n x = 1\n\n\n"),
+    "line breaks": Edit("def f(a=1, b=2): return max(a, b)", "(a, b)", "(\na,\nb,\n)"),
+    "lines above": Edit(
+        "pass\ndef f():\n class C:\n  def m(s): s.a = s.b = s.c = 1\n return 1", "pass", "\n\n\n"
+    ),
+    "a docstring's text": number("def f():\n '41'\n return 1"),
+    "a new docstring": Edit("def f():\n x = 'a', None\n return x, 2", " x = ", " 'a'\n x = "),
+    "a docstring before 256 constants": Edit(
+        "def f(x=0):\n pass\n if x == 0:\n" + "".join(f"  x += {n}\n" for n in range(1, 300)),
+        "pass",
+        "'Sums.'",
+    ),
+    "a nested docstring": Edit(
+        "def f():\n def g():\n  pass\n  return 1\n return g()", "pass", "'One.'"
+    ),
+    "a nested class's docstring": Edit(
+        "def f():\n class C:\n  pass\n  n = 1\n return C.n", "pass", "'One.'"
+    ),
+    "a class's docstring": number("class C:\n '41'\ndef f(): return C.__name__"),
+    "a dataclass's docstring": Edit(
+        "import dataclasses\n@dataclasses.dataclass\nclass C:\n pass\n n: int = 1\n"
+        "def f(): return C().n",
+        "pass",
+        "'One.'",
+    ),
+    "a property's docstring": number(
+        "class C:\n @property\n def p(self):\n  '41'\n  return 1\ndef f(): return C().p"
+    ),
+    "a cached helper's docstring": number(
+        "import helpers\ndef f(): return helpers.g()",
+        helpers="import functools\n@functools.cache\ndef g():\n '41'\n return 1",
+    ),
+    "the order of methods": Edit(
+        "class C:\n def a(s): return 1\n def b(s): return 2\ndef f(): return C().a()",
+        " def a(s): return 1\n def b(s): return 2\n",
+        " def b(s): return 2\n def a(s): return 1\n",
+    ),
+    "the order of a set": Edit(
+        "S = {'a', 'b', 'c', 'd', ('e', 1)}\ndef f(): return len(S), 'a' in {'x', 'y', 'z'}",
+        "'a', 'b'",
+        "'b', 'a'",
+    ),
+    "an unused function": number(f"{UNUSED}\ndef f(): return g()"),
+    "an unused global": number("N = 41\ndef f(N=1): return N"),
+    "a global named like an attribute": number("real = 41\ndef f(x=1): return x.real"),
+    "the rest of a module": number("import helpers\ndef f(): return helpers.g()", helpers=UNUSED),
+    "the rest of a module imported inside": number(
+        "def f():\n import helpers\n return helpers.g()", helpers=UNUSED
+    ),
+    "a logger and a lock": number(
+        "import helpers\ndef f(): return helpers.g()",
+        helpers="""
+        import logging, threading
+        log, lock = logging.getLogger('a'), threading.Lock()  # 41
+        def g():
+            with lock: log.debug('g')
+        """,
+    ),
+}
