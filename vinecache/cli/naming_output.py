@@ -8,6 +8,8 @@ import click
 
 from vinecache.naming.algorithms import ALGORITHMS
 
+DELAY = 0.3  # Seconds of work before progress is shown.
+
 hash_option = click.option(
     "--hash",
     "algorithm",
@@ -35,7 +37,7 @@ class ProgressLine:
     """One line on the terminal, shown only once the work has lasted, and erased at the end."""
 
     def __init__(self) -> None:
-        self._due = time.monotonic() + 0.3
+        self._due = time.monotonic() + DELAY
         self._shown = False
 
     def __enter__(self) -> "ProgressLine | None":

@@ -7,6 +7,7 @@ and one comparison, and so that it is cheap to store and to send to a helper.
 import errno
 import os
 import stat
+import time
 from itertools import starmap
 
 from vinecache.naming.algorithms import constructor
@@ -109,7 +110,7 @@ def _read(
     hasher, pack, head, flags = constructor(algorithm), STAMP.pack, HEAD.pack, READ | os.O_NOFOLLOW
     stamps, entries, large = [], [], []
     size = files = hashed = 0
-    now = clock()
+    now, began = clock(), time.time_ns()
     for name in names:
         if name in unchanged:
             stamp, entry, info = unchanged[name]
@@ -137,9 +138,8 @@ def _read(
                 continue
             settled = has_passed(ctime, now, storage)
             if storage == LOCAL and ctime + WRITEBACK >= now:
-                if not settled:
+                if not settled and ctime <= began:  # So all the waits of a run end in one tick.
                     settled, now = wait_out(ctime, storage, patience), clock()
-                    patience = 0.0
                 settled = settled and has_writer(descriptor) is False
             data = os.read(descriptor, length + 1)
         except OSError as error:

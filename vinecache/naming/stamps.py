@@ -96,7 +96,7 @@ def wait_out(ctime: int, storage: int, patience: float) -> bool:
     deadline = time.monotonic() + longest
     while not has_passed(ctime, clock(), storage):
         if time.monotonic() > deadline:
-            return storage == NETWORK
+            return storage == NETWORK or has_passed(ctime, clock(), storage)
         time.sleep(0.0005)
     return True
 

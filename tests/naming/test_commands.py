@@ -1,0 +1,123 @@
+"""`vinecache name`, `diff` and `watch`, run as a user runs them."""
+
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from tests.support.origin import Page, ScriptedOrigin
+from tests.support.trees import Link, Program, reference_name, write_tree
+from vinecache import Namer
+from vinecache.cli import naming_output
+
+ODD = {"new\nline": b"1", "back\\slash": b"2", "re\rturn": b"3", "café au lait": b"4"}
+
+
+def vinecache(*arguments, cwd=None, data=b""):
+    return subprocess.run(["vinecache", *arguments], cwd=cwd, input=data, capture_output=True)
+
+
+def test_name_prints_a_line_for_each_argument_and_goes_on_after_an_error(tmp_path, namer):
+    write_tree(tmp_path, {"d": {"a": b"1"}, b"\xff": Program(b"2")})
+    done = vinecache("name", "d", "gone", "-", b"\xff", cwd=tmp_path, data=b"piped")
+    assert done.stdout.decode("latin-1").splitlines() == [
+        f"{reference_name(tmp_path / 'd')}  d",
+        f"{namer.buffer(b'piped')}  -",
+        f"{namer.buffer(b'2')}-x  \xff",
+    ]
+    assert (done.returncode, done.stderr) == (1, b"vinecache: gone: No such file or directory\n")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "tool"),
+    [pytest.param("blake3", "b3sum", marks=pytest.mark.system), ("sha256", "sha256sum")],
+)
+def test_odd_paths_are_escaped_as_the_usual_tools_do(tmp_path, algorithm, tool):
+    names = [name for name in ODD if "\r" not in name]  # Older releases leave that one alone.
+    write_tree(tmp_path, ODD)
+    ours = vinecache("name", "--hash", algorithm, *names, cwd=tmp_path).stdout
+    theirs = subprocess.check_output([tool, *names], cwd=tmp_path)
+    assert ours.replace(f"file-{algorithm}-".encode(), b"") == theirs
+
+
+def test_name_as_json(tmp_path, namer):
+    *good, bad = json.loads(
+        vinecache("name", "--json", *ODD, "gone", cwd=write_tree(tmp_path, ODD)).stdout
+    )
+    assert good == [{"argument": key, "name": str(namer.buffer(data))} for key, data in ODD.items()]
+    assert bad == {"argument": "gone", "name": None, "error": "gone: No such file or directory"}
+
+
+def test_name_of_urls_shows_no_credentials(tmp_path, namer):
+    with ScriptedOrigin(tmp_path) as origin:
+        good = origin.put("/good", Page(b"1", {"ETag": '"1"'}))
+        bare = origin.put("/bare", Page(b"2", {}))
+        done = vinecache("name", *(url.replace("//", "//me:secret@") for url in (good, bare)))
+        assert namer.url(good).basis == "etag"
+    assert done.stdout.startswith(b"url-etag-")
+    assert b"/bare: has no name" in done.stderr
+    assert b"secret" not in done.stdout + done.stderr
+    assert done.returncode == 1
+
+
+def test_diff_lists_each_difference_once(tmp_path):
+    common = {"same": {"a": b"1"}}
+    old = {"d": {"edit": b"1", "link": Link(b"a")}, "gone": {"a": b""}, "kind": b"", "run": b"1"}
+    new = {"d": {"edit": b"2", "link": Link(b"b")}, "n\nw": b"", "kind": {}, "run": Program(b"1")}
+    write_tree(tmp_path, {"old": common | old, "new": common | new})
+    done = vinecache("diff", "old", "new", cwd=tmp_path)
+    assert done.stdout.decode().splitlines() == [
+        "changed  d/edit",
+        "changed  d/link",
+        "removed  gone/",
+        "kind     kind",
+        "\\added    n\\nw",
+        "mode     run",
+    ]
+    assert done.returncode == 1
+    assert json.loads(vinecache("diff", "--json", "old", "new", cwd=tmp_path).stdout)[1] == {
+        "path": "d/link",
+        "change": "changed",
+        "before": {"kind": "link", "text": "a"},
+        "after": {"kind": "link", "text": "b"},
+    }
+    assert vinecache("diff", "old/same", "new/same", cwd=tmp_path).returncode == 0
+    done = vinecache("diff", "old", "new/run", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (2, b"vinecache: new/run: Not a directory\n")
+
+
+def test_progress_shows_on_a_terminal_only(tmp_path, monkeypatch):
+    assert naming_output.ProgressLine().__enter__() is None
+    monkeypatch.setattr(naming_output, "DELAY", 0)
+    write_tree(tmp_path, {"a": b"1", "b": b"2"})
+    screen, terminal = pty.openpty()
+    with open(terminal, "w") as stream, monkeypatch.context() as patch:
+        patch.setattr("sys.stderr", stream)
+        with Namer() as namer, naming_output.ProgressLine() as namer.progress:
+            namer.path(tmp_path)
+    shown = b""
+    while not shown.endswith(b"\r\033[K"):
+        shown += os.read(screen, 4096)
+    os.close(screen)
+    assert b"2 of 2 files" in shown
+
+
+def test_watch_starts_the_daemon_which_name_then_uses(tmp_path, namer):
+    root = write_tree(tmp_path / "tree", {"a": b"1"})
+    assert vinecache("watch", "--json").stdout == b"[]\n"
+    assert vinecache("watch", root / "a").stderr.endswith(b"a: Not a directory\n")
+    try:
+        assert vinecache("watch", root).stdout == b"watching  %b\n" % bytes(root)
+        (root / "a").write_text("2")
+        assert vinecache("name", root).stdout.split()[0].decode() == reference_name(root)
+        assert [each["path"] for each in json.loads(vinecache("watch", "--json").stdout)] == [
+            str(root)
+        ]
+        (root / "a").write_text("3")
+        assert (str(namer.path(root)), namer.bytes_hashed) == (reference_name(root), 0)
+        assert vinecache("watch", "--remove", root).returncode == 0
+        assert vinecache("watch", "--remove", root).stderr.endswith(b"is not watched\n")
+    finally:
+        vinecache("stop")
