@@ -63,9 +63,8 @@ class Cluster:
         self._serial = itertools.count()
 
     def manager(self, kind=vine.Manager, **options):
-        options.setdefault("port", 0)
         logs = self.folder / f"run-{next(self._serial)}"
-        return kind(run_info_path=str(logs), **options)
+        return kind(**{"port": 0, "run_info_path": str(logs), **options})
 
     @contextmanager
     def worker(self, port, *flags, program=None, node="node", workspace=None, cores=2, env=None):

@@ -14,6 +14,8 @@ from vinecache.taskvine.native import NativeTask, address_of
 from vinecache.taskvine.outputs import Outputs
 from vinecache.taskvine.plan import Plan
 
+_WORKER_TRANSFERS = 10  # How many downloads and minitasks a stock worker runs at once.
+
 
 class Assembler:
     def __init__(self, vine: Any, depot: Depot, outputs: Outputs) -> None:
@@ -53,6 +55,9 @@ class Assembler:
     ) -> tuple[NativeTask, tuple[Delivery, ...]]:
         native = NativeTask.copy_of(settings)
         deliveries = flatten(mounted)
+        if len(deliveries) > _WORKER_TRANSFERS:
+            # A stock worker fails a minitask with inputs that has to wait, so those go first.
+            mounted.sort(key=lambda one: one.delivery.fallible and not one.delivery.parts)
         if pull_pool and any(delivery.fallible for delivery in deliveries):
             mounted.insert(0, self._depot.ticket)
             if any(delivery.pulled for delivery in deliveries):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from vinecache.errors import ChangedError, TransientError, one_line
 from vinecache.naming.names import Cachename
 from vinecache.service.child import Failure
+from vinecache.service.wire import Level
 from vinecache.taskvine.delivery import Delivery
 from vinecache.taskvine.files import UrlFile
 from vinecache.taskvine.job import Job
@@ -26,7 +27,6 @@ RETRIES = 3  # After 1, 3 and 9 seconds. `set_max_forsaken` sets another number.
 LONGEST_PAUSE = 60
 MAX_RENAMES = 8
 PATIENCE = 3  # Unexplained returns that are left to TaskVine: workers come and go.
-_EXIT_TRANSIENT, _EXIT_CHANGED = 75, 76
 
 
 class Recovery:
@@ -154,12 +154,17 @@ class Recovery:
         """Nothing was reported: a minitask failed, or the worker cannot reach the service."""
         pulled = [delivery for delivery in suspects if delivery.pulled]
         doubtful = [one for one in suspects if one.recipe and one.native.name not in self._cleared]
+        loses_progress = any(one.level is Level.TASK for one in suspects) and not job.keep_inputs
         job.keep_inputs = True
         if pulled:
             log.warning("a worker could not pull %s, so it will be pushed", pulled[0].label)
             for user in self._withdraw_users(pulled[0]):
                 user.push_only = True
                 self._dispatcher.requeue(user)
+        elif loses_progress and len(suspects) > 1:
+            self._unbench()
+            self._dispatcher.withdraw(job)
+            self._dispatcher.requeue(job)
         elif delivered > job.delivered:
             # A stock worker fails minitasks when too many start at once; each round adds some.
             job.delivered = delivered
@@ -173,6 +178,8 @@ class Recovery:
 
     def _diagnose(self, job: Job, suspect: Delivery) -> None:
         """Run the minitask as a task, since TaskVine keeps neither its status nor its output."""
+        from vinecache.naming.origins.script import EXIT_CHANGED, EXIT_TRANSIENT
+
         assert suspect.recipe is not None
         users = self._withdraw_users(suspect)
 
@@ -186,7 +193,7 @@ class Recovery:
             lines = (task.std_output or "").strip().splitlines()
             status = f"exit status {task.exit_code}" if task.completed() else task.result
             cause = f"{suspect.label}: {' | '.join(lines[-3:])[-500:] or 'failed'} ({status})"
-            kinds = {_EXIT_TRANSIENT: TransientError, _EXIT_CHANGED: ChangedError}
+            kinds = {EXIT_TRANSIENT: TransientError, EXIT_CHANGED: ChangedError}
             kind = kinds.get(task.exit_code, Exception) if task.completed() else TransientError
             self._settle_all(waiting, kind(cause), suspect)
 

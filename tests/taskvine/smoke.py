@@ -1,0 +1,35 @@
+"""The main paths, for an interpreter with another ndcctools: smoke.py FOLDER IMPORT_PATH..."""
+
+import os
+import sys
+from pathlib import Path
+
+sys.path += sys.argv[2:]
+
+import vinecache.taskvine as vine
+from tests.support.cluster import OURS, STOCK, Cluster
+from tests.support.content import SURVEY, awkward_tree, bulky, survey, write
+
+folder = Path(sys.argv[1])
+tree = awkward_tree(folder / "tree")
+# The service is a child of this interpreter, which has only TaskVine installed.
+os.environ["PYTHONPATH"] = sys.argv[2]
+
+for program in (OURS, STOCK):
+    (folder / program).mkdir()
+    cluster = Cluster(folder / program, program)
+    for attempt in range(2):
+        with cluster.run(memoize=program == OURS) as run:
+            assert run.see(run.m.declare_file(tree, cache="forever"), SURVEY) == survey(tree)
+            file = run.m.declare_file(write(folder / "file", bulky("file")), cache="forever")
+            temp = run.m.declare_temp()
+            run.submit(run.task("head -n 1 in > out", {"in": file}, {"out": temp}))
+            assert run.see(temp) == "file\n"
+            assert run.finish(vine.PythonTask(pow, 2, 3)).output == 8
+            assert (run.m.cache_stats.bytes_moved < 100_000) == bool(attempt)
+            assert (run.m.cache_stats.bytes_served > 0) == (program == OURS and not attempt)
+            if not attempt:
+                failing = run.m.declare_minitask(vine.Task("false"), "out", cache="forever")
+                assert run.finish(run.task("true", {"in": failing})).result == "input missing"
+
+print(vine.cvine.vine_version_string(), "works")

@@ -1,0 +1,154 @@
+"""Inputs that change or do not arrive: the right bytes, or the cause, and no one else waits."""
+
+import hashlib
+import logging
+import os
+import signal
+import socket
+import time
+
+from tests.support.cluster import STOCK, Run
+from tests.support.content import FIRST_LINE, bulky, write
+from tests.support.origin import Page
+
+
+def queue_behind_a_gate(run, tmp_path, tasks, change):
+    """The tasks are named and queued, then things change, and only then do they run."""
+    blocker = run.task(f"touch {tmp_path}/in; until test -e {tmp_path}/out; do sleep .05; done")
+    blocker.set_cores(2)
+    run.see(run.m.declare_buffer(bulky("probe"), cache=True), "true")
+    run.m.submit(blocker)
+    run.until((tmp_path / "in").exists)
+    run.submit(*tasks)
+    run.m.wait(1)
+    change()
+    (tmp_path / "out").touch()
+    run.drain()
+
+
+def test_an_input_edited_after_naming_is_renamed(any_cluster, tmp_path, origin):
+    def publish(version):
+        write(tmp_path / "file", bulky(f"file {version}"))
+        write(tmp_path / "tree" / "leaf", bulky(f"leaf {version}"))
+        return origin.put("/u", Page(f"url {version}\n".encode(), {"ETag": f'"{version}"'}))
+
+    def tasks_for(run):
+        return [
+            run.task(FIRST_LINE, {"in": run.m.declare_file(tmp_path / "file", "forever")}),
+            run.task("head -n 1 in/leaf", {"in": run.m.declare_file(tmp_path / "tree", "forever")}),
+            run.task(FIRST_LINE, {"in": run.m.declare_url(url, "forever")}),
+        ]
+
+    url = publish("old")
+    with any_cluster.run() as run:
+        tasks = tasks_for(run)
+        queue_behind_a_gate(run, tmp_path, tasks, lambda: publish("new"))
+    leaf = "leaf old\n" if any_cluster.program == STOCK else "leaf new\n"  # A pack is a snapshot.
+    assert [task.std_output for task in tasks] == ["file new\n", leaf, "url new\n"]
+
+    publish("old")
+    with any_cluster.run() as run:
+        tasks = tasks_for(run)
+        run.finish(*tasks)
+    assert [task.std_output for task in tasks] == ["file old\n", "leaf old\n", "url old\n"]
+
+
+def test_what_cannot_arrive_fails_its_tasks_with_the_cause(any_cluster, tmp_path, origin):
+    vanishing = write(tmp_path / "vanishing", bulky("here"))
+    fifo_tree = write(tmp_path / "tree" / "file", "").parent
+    os.mkfifo(fifo_tree / "pipe")
+    wrong = "sha256:" + hashlib.sha256(b"other").hexdigest()
+    with any_cluster.run() as run:
+        causes = {
+            run.m.declare_file(tmp_path / "absent"): "absent: No such file",
+            run.m.declare_file(vanishing, cache=True): "vanishing: No such file",
+            run.m.declare_file(fifo_tree): "tree/pipe",
+            run.m.declare_url(origin.base + "/cached", cache=True): "404",
+            run.m.declare_url(origin.base + "/uncached"): "404",
+            run.m.declare_url(origin.put("/d", Page(b"x")), True, checksum=wrong): "sha256",
+        }
+        tasks = [(run.task("cat in", {"in": file}), cause) for file, cause in causes.items()]
+        tasks += [(run.task("cat in", {"in": file}), cause) for file, cause in causes.items()]
+        queue_behind_a_gate(run, tmp_path, [task for task, _ in tasks], vanishing.unlink)
+        for task, cause in tasks:
+            assert task.result == "input missing"
+            assert cause in task.std_output.lower().replace("no such", "No such").replace("-", "")
+        assert run.m.stats.tasks_failed == len(tasks)
+
+
+def test_a_failing_transfer_starves_no_one_and_is_retried(any_cluster, origin):
+    tag = {"ETag": '"1"'}
+    url = origin.put("/flaky", Page(bulky("whole"), tag, cut_after=0))
+    with any_cluster.run() as run:
+        flaky = run.task(FIRST_LINE, {"in": run.m.declare_url(url, cache=True)})
+        run.submit(flaky)
+        run.until(lambda: origin.downloads() and flaky.state == "READY")
+        bystander = run.task("true")
+        run.submit(bystander)
+        benched_until = time.monotonic() + 14  # TaskVine alone would leave the worker idle for 15.
+        run.until(lambda: bystander.state == "DONE")
+        assert time.monotonic() < benched_until
+        origin.put("/flaky", Page(bulky("whole"), tag))
+        run.drain()
+    assert flaky.std_output == "whole\n"
+
+
+def test_a_failure_on_a_worker_that_has_finished_nothing_crashes_nothing(any_cluster, origin):
+    url = origin.put("/cut", Page(bulky("cut"), {"ETag": '"1"'}, cut_after=0))
+    with any_cluster.run(delivery="push" if any_cluster.program == STOCK else "pull") as run:
+        task = run.task("cat in", {"in": run.m.declare_url(url, cache=True)})
+        task.set_max_forsaken(0)
+        assert run.finish(task).result == "input missing"
+        assert "/cut" in task.std_output
+
+
+def test_the_probe_says_why_it_pushes(cluster, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "vinecache")
+    path = write(tmp_path / "file", bulky("data"))
+    with cluster.run() as run:
+        run.see(run.m.declare_file(path, cache=True), FIRST_LINE)
+    assert run.m.cache_stats.bytes_served >= 300_000 and "will be pulled" in caplog.text
+    assert caplog.text.count(" moved, ") == 1
+
+    cluster.program = STOCK
+    with cluster.run() as run:
+        run.see(run.m.declare_file(path, cache=True), FIRST_LINE)
+    assert run.m.cache_stats.bytes_served == 0 and "it is a stock vine_worker" in caplog.text
+
+
+def test_inputs_are_pushed_when_the_service_is_out_of_reach(cluster, tmp_path):
+    def service_of(run):
+        return run.m._dispatcher.service._process.pid
+
+    with cluster.run() as run:
+        assert run.see(run.m.declare_buffer(bulky("one"), True), FIRST_LINE) == "one\n"
+        task = run.task(
+            FIRST_LINE, {"in": run.m.declare_file(write(tmp_path / "f", bulky("two")), True)}
+        )
+        queue_behind_a_gate(run, tmp_path, [task], lambda: os.kill(service_of(run), signal.SIGKILL))
+        assert task.std_output == "two\n"
+    with cluster.run() as run:
+        os.kill(service_of(run), signal.SIGKILL)
+        assert run.see(run.m.declare_file(tmp_path / "f", True), FIRST_LINE) == "two\n"
+
+
+def test_a_stock_worker_in_a_pull_pool_gets_only_what_it_can_run(cluster, tmp_path, caplog):
+    with cluster.manager(delivery="pull") as manager:
+        run = Run(manager, [])
+        pulled = run.task(FIRST_LINE, {"in": manager.declare_buffer(bulky("pulled"), True)})
+        plain = run.task("true")
+        with cluster.worker(manager.port, program=STOCK):
+            run.submit(pulled, plain)
+            run.until(lambda: "start them with vinecache-worker" in caplog.text)
+            assert (pulled.state, plain.state) == ("READY", "DONE")
+            with cluster.worker(manager.port):
+                run.drain()
+    assert pulled.std_output == "pulled\n"
+
+
+def test_closing_the_manager_stops_its_service(cluster):
+    with cluster.manager() as manager:
+        address = ("127.0.0.1", manager.service_port)
+        socket.create_connection(address).close()
+    with socket.socket() as client:
+        assert client.connect_ex(address) != 0

@@ -1,0 +1,150 @@
+"""Outputs come back whole, and the tasks that read them get this run's."""
+
+import os
+
+import vinecache.taskvine as vine
+from tests.support.cluster import Run
+from tests.support.content import FIRST_LINE, SURVEY, awkward_tree, bulky, survey, write
+
+
+def test_consumers_wait_for_their_producers_in_any_order_of_submission(any_cluster, tmp_path):
+    with any_cluster.run() as run:
+        consumers = []
+        for number in range(16):
+            path = write(tmp_path / f"link-{number}", "stale")
+            kinds = [
+                (run.m.declare_file(path, cache=True),) * 2,
+                (run.m.declare_file(path), run.m.declare_file(path)),
+                (run.m.declare_temp(),) * 2,
+                (run.m.declare_buffer(),) * 2,
+            ]
+            written, read = kinds[number % 4]
+            producer = run.task(f"printf {number} > out", outputs={"out": written})
+            consumers.append(run.task("cat in", {"in": read}))
+            run.submit(*[producer, consumers[-1]][:: 1 if number < 8 else -1])
+        run.drain()
+    assert [task.std_output for task in consumers] == [str(number) for number in range(16)]
+
+
+def test_updates_in_place_happen_in_order_of_submission(cluster, tmp_path):
+    with cluster.run() as run:
+        log = run.m.declare_file(write(tmp_path / "log", ""))
+        run.finish(*[run.task(f"echo {n} >> log", {"log": log}, {"log": log}) for n in range(5)])
+        ping, pong = (run.m.declare_file(write(tmp_path / name, "")) for name in ("ping", "pong"))
+        turns = [(ping, pong), (pong, ping)] * 2
+        run.finish(*[run.task("(cat a; echo) > b", {"a": a}, {"b": b}) for a, b in turns])
+    assert (tmp_path / "log").read_text() == "0\n1\n2\n3\n4\n"
+    assert (tmp_path / "ping").read_text() == "\n" * 4
+
+
+def test_a_consumer_never_gets_an_old_file_in_place_of_a_missing_output(cluster, tmp_path):
+    path = write(tmp_path / "result", "from last week")
+    with cluster.run() as run:
+        for written in (run.m.declare_file(path), run.m.declare_temp()):
+            producer = run.task("exit 1", outputs={"out": written})
+            consumer = run.finish(producer, run.task("cat in", {"in": written}))
+            assert consumer.result == "input missing"
+            assert f"task {producer.id} did not produce it" in consumer.std_output
+        orphan = run.finish(run.task("cat in", {"in": run.m.declare_temp()}))
+        assert orphan.result == "input missing"
+    assert path.read_text() == "from last week"
+
+
+def test_an_output_does_not_overwrite_a_twin(any_cluster, tmp_path):
+    original = write(tmp_path / "original", bulky("old"))
+    copy, linked = write(tmp_path / "copy", bulky("old")), tmp_path / "linked"
+    os.link(copy, linked)
+    with any_cluster.run() as run:
+        kept, replaced = (run.m.declare_file(path, "worker") for path in (original, copy))
+        run.see(replaced, FIRST_LINE)
+        run.finish(run.task("echo new > out", outputs={"out": replaced}))
+        assert (run.see(replaced, FIRST_LINE), run.see(kept, FIRST_LINE)) == ("new\n", "old\n")
+    assert original.read_bytes() == linked.read_bytes() == bulky("old")
+
+
+def test_a_directory_comes_back_and_crosses_nodes_exactly(any_cluster, tmp_path):
+    top = awkward_tree(tmp_path / "tree")
+    with any_cluster.run(workers=2) as run:
+        local, temp = run.m.declare_file(tmp_path / "new" / "copy"), run.m.declare_temp()
+        producer = run.task(f"cp -a {top} a; cp -a {top} b", outputs={"a": local, "b": temp})
+        producer.add_feature("node")
+        consumer = run.task(SURVEY, {"in": temp})
+        consumer.add_feature("node2")
+        assert run.finish(producer, consumer).std_output == survey(top)
+    assert survey(tmp_path / "new" / "copy") == survey(top)
+
+
+def test_what_lay_in_an_output_directory_is_kept_but_not_passed_on(cluster, tmp_path, caplog):
+    write(tmp_path / "shards" / "1", "stale")
+    write(tmp_path / "shards" / "9", "stale")
+    with cluster.run() as run:
+        shards = run.m.declare_file(tmp_path / "shards")
+        run.submit(*[run.task(f"mkdir d; echo {n} > d/{n}", None, {"d": shards}) for n in (1, 2)])
+        assert run.see(shards, "cat in/*") == "1\n2\n"
+    assert sorted(os.listdir(tmp_path / "shards")) == ["1", "2", "9"]
+    assert "did not produce" in caplog.text
+
+
+def test_a_lost_temp_is_made_again(cluster):
+    with cluster.manager() as manager:
+        run, temps = Run(manager, []), (manager.declare_temp(), manager.declare_temp())
+        with cluster.worker(manager.port):
+            outputs = {"f": temps[0], "d": temps[1]}
+            run.finish(run.task("echo file > f; mkdir d; echo tree > d/f", outputs=outputs))
+        run.until(lambda: manager.stats.workers_connected == 0)
+        with cluster.worker(manager.port, node="other"):
+            assert run.see(temps[1], "cat in/f") == "tree\n"
+            assert run.see(temps[0]) == "file\n"
+
+
+def test_outputs_keep_taskvines_options_and_the_commands_status(cluster, tmp_path):
+    (tmp_path / "link").symlink_to("target")
+    with cluster.run() as run:
+        task = run.task("echo made | tee ok bad watched null linked; exit 3 # comment")
+        task.add_output(run.m.declare_file(tmp_path / "ok"), "ok", success_only=True)
+        task.add_output(run.m.declare_file(tmp_path / "bad"), "bad", failure_only=True)
+        task.add_output(run.m.declare_file(tmp_path / "watched"), "watched", watch=True)
+        task.add_output(run.m.declare_file(tmp_path / "link"), "linked")
+        run.finish(task)
+        assert (task.completed(), task.exit_code, task.std_output) == (True, 3, "made\n")
+        missing = run.finish(run.task("true", outputs={"out": run.m.declare_file(tmp_path / "no")}))
+        assert missing.result == "output missing"
+    made = {path.name for path in tmp_path.iterdir() if path.read_text() == "made\n"}
+    assert made == {"bad", "watched", "link", "target"} and (tmp_path / "link").is_symlink()
+
+
+def test_an_output_that_cannot_be_written_fails_its_task(cluster, tmp_path):
+    precious = write(tmp_path / "folder" / "precious", "mine")
+    with cluster.run() as run:
+        task = run.task("echo > out", outputs={"out": run.m.declare_file(precious.parent)})
+        assert run.finish(task).result == "output transfer error"
+    assert "is a directory" in task.std_output and precious.read_text() == "mine"
+
+
+def test_temps_and_buffers_can_be_fetched_pruned_and_undeclared(cluster):
+    with cluster.run() as run:
+        temp, buffer = run.m.declare_temp(), run.m.declare_buffer()
+        run.finish(run.task(r"printf 'a\0b' | tee t > b", outputs={"t": temp, "b": buffer}))
+        assert run.m.fetch_file(temp) == "a" and len(temp) == 3
+        assert temp.contents() == buffer.contents() == b"a\0b"
+        assert run.m.get_file_replica_count(temp) == 1
+        run.m.prune_file(temp)
+        assert run.m.get_file_replica_count(temp) == 0
+        last = run.task("wc -c < in", {"in": temp})
+        run.submit(last)
+        run.m.undeclare_file(temp)
+        run.drain()
+        assert last.std_output == "3\n" and run.m.get_file_replica_count(temp) == 0
+
+
+def test_unlink_when_done_waits_for_every_task_that_needs_the_path(cluster, tmp_path):
+    path = write(tmp_path / "scratch", "data")
+    with cluster.run() as run:
+        files = [run.m.declare_file(path, cache=True, unlink_when_done=True) for _ in range(2)]
+        task = vine.Task("cat in")
+        task.add_input(files[1], "in")
+        for file in files:
+            run.m.undeclare_file(file)
+        assert run.finish(task).std_output == "data"
+        del task
+        assert not path.exists()
