@@ -1,0 +1,45 @@
+"""vine_worker's command line, in all its spellings."""
+
+import re
+import subprocess
+
+import pytest
+
+from vinecache import VinecacheError
+from vinecache_worker.arguments import parse
+
+
+@pytest.mark.parametrize(
+    "spelling", ["-s ws", "-sws", "-asws", "--workdir ws", "--workspace=ws", "--worksp ws"]
+)
+def test_the_workspace_is_found_however_it_is_spelled(spelling):
+    invocation = parse(["host", *spelling.split(), "9123"])
+    assert invocation.workspace == "ws"
+    assert [word for word in invocation.passed_on if word != "-a"] == ["host", "9123"]
+
+
+def test_values_and_unknown_options_are_passed_on_untouched():
+    words = ["--feature", "--disk", "-o", "-s", "--disk-percent=9", "--new=1", "", "--", "-h"]
+    invocation = parse(words)
+    assert invocation.passed_on == words
+    assert (invocation.workspace, invocation.disk, invocation.asks_for) == (None, None, None)
+
+
+def test_every_option_that_vine_worker_documents_with_a_value_keeps_it():
+    text = subprocess.run(["vine_worker", "--help"], capture_output=True, text=True).stdout
+    options = set(re.findall(r"^ +(?:-\w,)?(--[a-z-]+)=<", text, re.MULTILINE)) - {"--workspace"}
+    assert len(options) > 15
+    for option in options:
+        assert parse([option, "-sws"]).passed_on == [option, "-sws"]
+
+
+def test_a_factory_gives_the_binary_first():
+    invocation = parse(["./vine_worker", "--disk=100", "host", "9123"])
+    assert (invocation.binary, invocation.disk) == ("./vine_worker", 100)
+    assert invocation.passed_on == ["host", "9123"]
+
+
+@pytest.mark.parametrize("words", [["host", "--workspace"], ["--keep-workspace", "host"]])
+def test_incomplete_options_are_refused(words):
+    with pytest.raises(VinecacheError, match="needs"):
+        parse(words)
