@@ -5,7 +5,6 @@ Nothing here is trusted: whoever takes a checkout walks it with a `Layout` befor
 
 import contextlib
 import os
-from collections.abc import Callable
 
 from vinecache.errors import VinecacheError
 from vinecache.naming.listing import Kind, decode
@@ -40,24 +39,20 @@ class Checkouts:
         """False if there is one already, or if `path` is on another file system."""
         return _moved(path, self.path(name))
 
-    def nearest(
-        self, name: Cachename, files: int, listing: Callable[[bytes], bytes | None]
-    ) -> Cachename | None:
+    def nearest(self, name: Cachename, files: int) -> Cachename | None:
         """A checkout that differs so little that it is probably an earlier version of the tree."""
         for other in self.names()[:_CANDIDATES]:
-            if other.basis == name.basis and self._within(other, name, files // 4, listing):
+            if other.basis == name.basis and self._within(other, name, files // 4):
                 return other
         return None
 
-    def _within(
-        self, old: Cachename, new: Cachename, budget: int, listing: Callable[[bytes], bytes | None]
-    ) -> bool:
+    def _within(self, old: Cachename, new: Cachename, budget: int) -> bool:
         pending = [(bytes.fromhex(old.hex), bytes.fromhex(new.hex))]
         while pending and budget >= 0:
             was, now = pending.pop()
             if was == now:
                 continue
-            texts = was and self._objects.listing(new.basis, was), now and listing(now)
+            texts = (digest and self._objects.listing(new.basis, digest) for digest in (was, now))
             before, after = (set(decode(text, new.basis) if text else ()) for text in texts)
             directories: dict[bytes, list[bytes]] = {}
             for side, entries in enumerate((before - after, after - before)):

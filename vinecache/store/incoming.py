@@ -86,12 +86,14 @@ class Assembly:
 
     def __init__(self, folders: Folders, tree: Tree, sources: Sequence[Objects], path: str) -> None:
         self._folders, self._tree, self._path = folders, tree, path
-        listing = tree.listings.get
-        was = folders.checkouts.nearest(tree.name, tree.files, listing)
+        was = folders.checkouts.nearest(tree.name, tree.files)
         if was and not folders.checkouts.lend(was, path):
             was = None
-        self._layout = Layout(folders.objects, tree.name, listing, sources)
-        self._layout.fill(path, was)
+        self._layout = Layout(folders.objects, tree.name, sources)
+        try:
+            self._layout.fill(path, was)
+        except FileNotFoundError:  # A cleaner, or a task, took something out of the checkout.
+            raise Missing(tree.name) from None
         self._sizes: list[int] = []
         self.missing_bytes = max(0, tree.size - self._layout.size)
         self.taken_bytes = self._layout.taken_bytes

@@ -97,13 +97,27 @@ def copy_out(source: AnyPath, destination: AnyPath, name: Cachename, private: bo
             raise Missing(name)
 
 
+def _path(directory: str, name: Cachename) -> str:
+    return f"{directory}/{name.hex[0]}/{name}"
+
+
+def read_listing(directory: str, algorithm: str, digest: bytes) -> bytes | None:
+    """A listing is hashed whenever it is read."""
+    try:
+        with open(_path(directory, Cachename("dir", algorithm, digest.hex())), "rb", 0) as stream:
+            data = stream.read()
+    except (FileNotFoundError, IsADirectoryError, PermissionError):
+        return None
+    return data if listing_digest(algorithm, data) == digest else None
+
+
 class Objects:
     def __init__(self, directory: str, scratch: Scratch) -> None:
         self.directory = directory
         self.scratch = scratch
 
     def path(self, name: Cachename) -> str:
-        return f"{self.directory}/{name.hex[0]}/{name}"
+        return _path(self.directory, name)
 
     def paths(self) -> Iterator[str]:
         for shard in SHARDS:
@@ -129,12 +143,7 @@ class Objects:
         return None
 
     def listing(self, algorithm: str, digest: bytes) -> bytes | None:
-        try:
-            with open(self.path(Cachename("dir", algorithm, digest.hex())), "rb", 0) as stream:
-                data = stream.read()
-        except (FileNotFoundError, IsADirectoryError, PermissionError):
-            return None
-        return data if listing_digest(algorithm, data) == digest else None
+        return read_listing(self.directory, algorithm, digest)
 
     def members(self, tree: Cachename, seen: set[Cachename]) -> Iterator[Cachename]:
         """The tree and all below it, as far as its listings are here, leaving out what was seen."""

@@ -15,12 +15,16 @@ def parse_size(text: str, path: str) -> int:
         raise VinecacheError(f"{text[:40]!r} is not a size such as 50G, 500MiB or 20%")
     number, percent, prefix, binary, byte = match.groups()
     if percent:
-        while not os.path.exists(path):
-            path = os.path.dirname(os.path.abspath(path))
-        disk = os.statvfs(path)
+        disk = os.statvfs(nearest_existing(path))
         return int(disk.f_blocks * disk.f_frsize * float(number) / 100)
     base = 1000 if byte and not binary else 1024
     return int(float(number) * base ** ("kmgtp".index(prefix) + 1 if prefix else 0))
+
+
+def nearest_existing(path: str) -> str:
+    while not os.path.exists(path):
+        path = os.path.dirname(os.path.abspath(path))
+    return path
 
 
 def format_size(size: float) -> str:

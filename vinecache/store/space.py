@@ -12,6 +12,7 @@ from vinecache.store.objects import BLOCK, footprint
 from vinecache.store.scratch import names_in, remove
 
 _RESERVE = 1 << 30  # Left free on the disk, or a twentieth of the disk if that is less.
+_RESERVED_INODES = 1000
 _PARTIAL_SECONDS = 24 * 3600
 
 
@@ -54,19 +55,32 @@ class Space:
         """Evict as needed before so much is added, and count it. Never refuses."""
         wanted = footprint(size, files)
         if self.limit is not None:
-            usage = self.usage()
-            disk = os.statvfs(self._folders.top)
-            reserve = min(_RESERVE, disk.f_blocks * disk.f_frsize // 20)
-            spare = disk.f_bavail * disk.f_frsize - reserve - wanted
-            if disk.f_files and disk.f_favail < files + 1000 < disk.f_files:
-                spare = min(spare, -usage // 2)
             # What exceeds the bound by itself displaces nothing, and goes after its use.
-            excess = usage + (wanted if wanted <= self.limit else 0) - self.limit
-            if (spare < 0 or excess > 0) and (wanted > self.limit // 100 or self._rested()):
+            bounded = wanted if wanted <= self.limit else 0
+            exceeds = self.usage() + bounded > self.limit
+            shortfall = self._shortfall(wanted, files)
+            if (exceeds or shortfall) and (wanted > self.limit // 100 or self._rested()):
                 # A tenth more than needed, so that the next additions cost no collection.
-                room = self.limit * 9 // 10 - (wanted if wanted <= self.limit else 0)
-                self.collect(max(0, room) if excess > 0 else self.limit, max(0, -spare))
+                room = max(0, self.limit * 9 // 10 - bounded)
+                self.collect(room if exceeds else self.limit, shortfall)
         self.usage(wanted)
+
+    def free_up(self, size: int) -> None:
+        """Evict until so much of the disk is free for others, if evicting can achieve that."""
+        usage = self.usage()
+        if usage and (shortfall := self._shortfall(size, 0)) and (size <= self._free() + usage):
+            self.collect(self.limit or usage, shortfall)
+
+    def _free(self) -> int:
+        disk = os.statvfs(self._folders.top)
+        return disk.f_bavail * disk.f_frsize
+
+    def _shortfall(self, size: int, files: int) -> int:
+        """How many bytes must go for so much to fit on the disk."""
+        disk = os.statvfs(self._folders.top)
+        reserve = min(_RESERVE, disk.f_blocks * disk.f_frsize // 20)
+        lacks_inodes = disk.f_favail < files + _RESERVED_INODES < disk.f_files
+        return max(size + reserve - self._free(), self.usage() // 2 if lacks_inodes else 0)
 
     def trim(self) -> None:
         if self.limit is not None and self.usage() > self.limit:

@@ -11,10 +11,9 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import BinaryIO
 
-from vinecache.errors import VinecacheError
+from vinecache.errors import ChangedError, VinecacheError
 from vinecache.naming.algorithms import digest_of
 from vinecache.naming.listing import Kind, decode
 from vinecache.naming.names import Cachename
@@ -156,12 +155,11 @@ class Store:
 
     def _lay_out(self, record: Record, path: str, private: bool) -> int | None:
         tree = record.content
-        listing = partial(self.listing, tree.basis)
         lent = not private and self.folders.checkouts.lend(tree, path)
         fresh, self._just_assembled = self._just_assembled == tree, None
         if lent and fresh:
             return record.size
-        layout = Layout(self._objects, tree, listing, private=private)
+        layout = Layout(self._objects, tree, private=private)
         try:
             layout.fill(path, tree if lent else None)
             if layout.missing:
@@ -233,6 +231,16 @@ class Store:
         self._records.write(record)
         return True
 
+    def add_twin(self, name: Cachename) -> None:
+        """Copy a file that is here with the other executable bit, rather than fetch it."""
+        twin = name.with_executable(not name.executable)
+        if name.kind == "file" and (info := self._objects.sealed(twin)) and not self.has(name):
+            self.folders.prepare()
+            with self.folders.pinned(twin), contextlib.suppress(FileNotFoundError, ChangedError):
+                self.space.make_room(info.st_size)
+                self._objects.add_copy(self._objects.path(twin), name.basis, name.executable, name)
+                self._records.write(Record(name, name, info.st_size, 1))
+
     @contextlib.contextmanager
     def exclusive(self, name: Cachename) -> Iterator[None]:
         """Pin the name, and wait for others who are fetching it."""
@@ -243,7 +251,7 @@ class Store:
     @contextlib.contextmanager
     def assemble(self, tree: Tree, sources: Sequence["Store"] = ()) -> Iterator[Assembly]:
         self.folders.prepare()
-        others = [source.folders.objects for source in sources if os.path.isdir(source.root)]
+        others = [source.folders.objects for source in sources if source.usage()]
         with self.folders.pinned(tree.name), self.folders.scratch.path() as path:
             add_listings(self._objects, self.space, tree)
             assembly = Assembly(self.folders, tree, others, path)

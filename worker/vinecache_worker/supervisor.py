@@ -12,13 +12,14 @@ from functools import partial
 from vinecache.errors import VinecacheError
 from vinecache.service.wire import FEATURE, HOOK_VARIABLE, Level, Ticket
 from vinecache.store.scratch import remove
+from vinecache.store.sizes import nearest_existing
 from vinecache_worker import processes
 from vinecache_worker.arguments import Invocation
 from vinecache_worker.delivery import Delivery
 from vinecache_worker.hook_server import Answer, HookServer
 from vinecache_worker.manager_host import manager_host
 from vinecache_worker.node import Run, clear_abandoned_runs
-from vinecache_worker.seeding import Seeds
+from vinecache_worker.seeding import MIB, Seeds
 from vinecache_worker.workspace import Workspace
 
 _TICK_SECONDS = 0.2  # vine_worker rests for a second between two managers.
@@ -32,12 +33,15 @@ def supervise(invocation: Invocation) -> int:
     binary = invocation.find_binary()
     workspace = Workspace.choose(invocation.workspace)
     run = Run(workspace, invocation.keep_workspace)
+    store = run.stores[Level.FOREVER]
+    # vine_worker quits if less than --disk is free, which may be the store's doing.
+    shares_disk = _device(store.root) == _device(workspace.path)
+    store.space.free_up((invocation.disk or 0) * MIB if shares_disk else 0)
     with contextlib.ExitStack() as stack:
         stack.callback(run.remove)
         run.create()
         workspace.claim()
         stack.callback(workspace.release, invocation.keep_workspace)
-        store = run.stores[Level.FOREVER]
         stack.callback(store.folders.sweep_abandoned)
         stack.callback(store.space.trim)
         for level in (Level.FOREVER, Level.WORKER):
@@ -48,6 +52,10 @@ def supervise(invocation: Invocation) -> int:
         stack.callback(processes.kill_descendants)
         command = _command(binary, invocation, workspace, seeds.sow_first(invocation.disk))
         return Supervisor(run, seeds, command).serve()
+
+
+def _device(path: str) -> int:
+    return os.stat(nearest_existing(path)).st_dev
 
 
 def _command(
