@@ -210,13 +210,6 @@ def test_an_alias_stands_for_its_content_while_that_is_there(store, tmp_path):
         other.alias(Namer().buffer(b"else"), content)
 
 
-def test_a_change_of_the_executable_bit_needs_no_fetch(store):
-    program = store.add_bytes(b"code").with_executable(True)
-    assert not store.has(program)
-    store.add_twin(program)
-    assert store.has(program)
-
-
 def in_child(work):
     if not (pid := os.fork()):
         try:

@@ -13,7 +13,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
-from vinecache.errors import ChangedError, VinecacheError
+from vinecache.errors import VinecacheError
 from vinecache.naming.algorithms import digest_of
 from vinecache.naming.listing import Kind, decode
 from vinecache.naming.names import Cachename
@@ -230,16 +230,6 @@ class Store:
             return False
         self._records.write(record)
         return True
-
-    def add_twin(self, name: Cachename) -> None:
-        """Copy a file that is here with the other executable bit, rather than fetch it."""
-        twin = name.with_executable(not name.executable)
-        if name.kind == "file" and (info := self._objects.sealed(twin)) and not self.has(name):
-            self.folders.prepare()
-            with self.folders.pinned(twin), contextlib.suppress(FileNotFoundError, ChangedError):
-                self.space.make_room(info.st_size)
-                self._objects.add_copy(self._objects.path(twin), name.basis, name.executable, name)
-                self._records.write(Record(name, name, info.st_size, 1))
 
     @contextlib.contextmanager
     def exclusive(self, name: Cachename) -> Iterator[None]:

@@ -104,7 +104,6 @@ class Delivery:
             for attempt in range(1, _ATTEMPTS + 1):
                 try:
                     with store.folders.pinned(entry.name):
-                        store.add_twin(entry.name)
                         fetch(entry.name, remote, store, others)
                         store.materialise(entry.name, path, private, just_fetched=True)
                     return
