@@ -1,0 +1,180 @@
+"""What was declared, and where it lies. Nothing else is ever handed out."""
+
+import os
+import threading
+from collections.abc import Generator, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from vinecache.naming.algorithms import digest_of
+from vinecache.naming.listing import Kind
+from vinecache.naming.names import Cachename
+from vinecache.naming.tree import Tree
+from vinecache.service.protocol import MAX_PART, NotOffered, Tag, frame
+
+_MIN_PART = 32 << 10
+_PART_BOUNDARY = b"\xc3\x5a"  # Digests hold it about once in 2,000 entries.
+
+
+class Place(NamedTuple):
+    """A declared path, as it was when it was offered."""
+
+    path: bytes
+    inode: tuple[int, int] | None
+    since_ns: int
+    size: int
+
+
+class Location(NamedTuple):
+    """A file inside a declared tree or, without a name, a declared file."""
+
+    place: Place
+    directory: tuple[bytes, ...] = ()
+    name: bytes = b""
+
+    def __str__(self) -> str:
+        parts = filter(None, (self.place.path, *self.directory, self.name))
+        return os.path.join(*parts).decode(errors="backslashreplace")
+
+
+Within = tuple[tuple[bytes, ...], bytes]
+
+
+class Offer:
+    """One name, with every place and origin from which it was offered."""
+
+    def __init__(self, name: Cachename, tree: Tree | None) -> None:
+        self.name = name
+        self.tree = tree
+        self.places: tuple[Place, ...] = ()  # The newest first.
+        self.origin: dict[str, Any] | None = None
+        self.fan_out = False
+        self.description: bytes | None = None  # The answer to a look-up, once there was one.
+        self._parts: dict[bytes, bytes] = {}
+
+    @property
+    def size(self) -> int | None:
+        if self.tree is not None:
+            return self.tree.size
+        if self.origin is not None:
+            return self.origin.get("size")
+        return self.places[0].size if self.places else None
+
+    @cached_property
+    def files(self) -> dict[bytes, list[Within]]:
+        """Where each digest occurs in the tree."""
+        files: dict[bytes, list[Within]] = {}
+        pending: list[tuple[tuple[bytes, ...], bytes | None]] = [((), None)]
+        directory_kind, link_kind = Kind.DIRECTORY, Kind.LINK
+        while self.tree is not None and pending:
+            directory, listing = pending.pop()
+            for name, kind, value in self.tree.entries(listing):
+                if kind is directory_kind:
+                    pending.append(((*directory, name), value))
+                elif kind is not link_kind:
+                    files.setdefault(value, []).append((directory, name))
+        return files
+
+    def locations(self, digest: bytes) -> Iterator[Location]:
+        for place in self.places:
+            if self.tree is None:
+                yield Location(place)
+            for directory, name in self.files.get(digest, ()):
+                yield Location(place, directory, name)
+
+    def listing_frames(self, digests: list[bytes]) -> Generator[bytes, None, None]:
+        listings = self.tree.listings if self.tree else {}
+        for digest in digests:
+            if digest not in listings and digest not in self._parts:
+                raise NotOffered(f"{self.name} has no listing {digest.hex()}")
+
+        def frames() -> Generator[bytes, None, None]:
+            pending = bytearray()
+            for digest in digests:
+                pending += self._listing_frame(digest, listings)
+                if len(pending) >= MAX_PART:
+                    yield bytes(pending)
+                    pending.clear()
+            yield bytes(pending)
+
+        return frames()
+
+    def _listing_frame(self, digest: bytes, listings: Mapping[bytes, bytes]) -> bytes:
+        """A listing or a part of one. A long listing goes in parts, as an edit changes few."""
+        if digest in self._parts:
+            return frame(Tag.DATA, self._parts[digest])
+        parts = split_listing(listings[digest])
+        if len(parts) == 1:
+            return frame(Tag.DATA, parts[0])
+        digests = [digest_of(self.name.basis, part) for part in parts]
+        self._parts.update(zip(digests, parts, strict=True))
+        return frame(Tag.PARTS, b"".join(digests))
+
+
+def split_listing(listing: bytes) -> list[bytes]:
+    """Cut where the content says so, so that an added entry moves no later cut."""
+    parts, start = [], 0
+    while start < len(listing):
+        end = listing.find(_PART_BOUNDARY, start + _MIN_PART, start + MAX_PART)
+        end = start + MAX_PART if end < 0 else end
+        parts.append(listing[start:end])
+        start = end
+    return parts
+
+
+class Catalog:
+    """Offers by name. The executable bit is the node's affair, so it is ignored here."""
+
+    def __init__(self) -> None:
+        self._offers: dict[str, Offer] = {}
+        self._by_source: dict[bytes | str, set[Offer]] = {}
+        self._lock = threading.Lock()
+
+    def add(
+        self,
+        name: Cachename,
+        place: Place | None,
+        fan_out: bool,
+        tree: Tree | None,
+        origin: dict[str, Any] | None,
+    ) -> None:
+        name = name.with_executable(False)
+        with self._lock:
+            offer = self._offers.get(str(name)) or Offer(name, tree)
+            offer.fan_out = fan_out
+            if place is not None:
+                offer.places = (place, *(old for old in offer.places if old.path != place.path))
+                self._by_source.setdefault(place.path, set()).add(offer)
+            if origin is not None:
+                offer.origin = origin
+                self._by_source.setdefault(origin["url"], set()).add(offer)
+            offer.description = None
+            self._offers[str(name)] = offer
+
+    def withdraw(self, url: str, path: bytes) -> None:
+        with self._lock:
+            for offer in self._by_source.pop(url, set()) | self._by_source.pop(path, set()):
+                offer.places = tuple(place for place in offer.places if place.path != path)
+                if offer.origin is not None and offer.origin["url"] == url:
+                    offer.origin = offer.description = None
+                if not offer.places and offer.origin is None:
+                    self._offers.pop(str(offer.name), None)
+
+    def find(self, name: str) -> Offer:
+        offer = self._offers.get(name.removesuffix("-x"))
+        if offer is None:
+            raise NotOffered(f"{Cachename.parse(name)} is not offered by this service")
+        return offer
+
+    def offers(self) -> list[Offer]:
+        return list(self._offers.values())
+
+    def locations(self, offer: Offer, digest: bytes) -> Iterator[Location]:
+        """Every place that should hold a file of this offer, its own first."""
+        yield from offer.locations(digest)
+        alone = self._offers.get(str(Cachename("file", offer.name.basis, digest.hex())))
+        if alone is not None and alone is not offer:
+            yield from alone.locations(digest)
+        for other in self.offers():
+            if other.tree is not None and other is not offer:
+                yield from other.locations(digest)

@@ -1,0 +1,109 @@
+"""The owner's side of a service: commands over a socket that nobody else can reach."""
+
+import marshal
+import os
+import socket
+import struct
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from vinecache.errors import TransientError
+from vinecache.naming.names import Cachename
+from vinecache.naming.tree import Tree
+from vinecache.settings import StrPath
+
+if TYPE_CHECKING:
+    from vinecache.naming.origins.origin import Origin
+
+_LENGTH = struct.Struct(">Q")
+_MARSHAL_VERSION = 4
+_CLOCK_TICK_NS = 10_000_000  # File times may lag the clock by this much.
+
+
+class Channel:
+    """Messages of built-in types, in both directions."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._reader = connection.makefile("rb")
+
+    def send(self, *message: Any) -> None:
+        data = marshal.dumps(message, _MARSHAL_VERSION)
+        self._connection.sendall(_LENGTH.pack(len(data)) + data, socket.MSG_NOSIGNAL)
+
+    def receive(self) -> Any:
+        """The next message, or None once the other side has gone."""
+        with suppress(ConnectionError, EOFError, struct.error):
+            (length,) = _LENGTH.unpack(self._reader.read(_LENGTH.size))
+            return marshal.loads(self._reader.read(length))
+        return None
+
+    def close(self) -> None:
+        self._reader.close()
+        self._connection.close()
+
+
+class Control:
+    """Tells a service what it may hand out. Only `flush` waits for it."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._channel = Channel(connection)
+
+    def offer_file(self, name: Cachename, path: StrPath, fan_out: bool) -> None:
+        self._send("offer", str(name), _place(path), bool(fan_out), None, None)
+
+    def offer_tree(self, tree: Tree, path: StrPath, fan_out: bool) -> None:
+        contents = (dict(tree.listings), tree.size, tree.files)
+        self._send("offer", str(tree.name), _place(path), bool(fan_out), contents, None)
+
+    def offer_origin(self, origin: "Origin", fan_out: bool) -> None:
+        from vinecache.naming.origins.origin import local_path
+
+        path = local_path(origin.url)
+        place = None if path is None else _place(path)
+        self._send("offer", str(origin.name), place, bool(fan_out), None, origin.to_dict())
+
+    def withdraw(self, path: StrPath) -> None:
+        """Forget every offer of this path, or of this URL."""
+        self._send("withdraw", os.fspath(path), _absolute(path))
+
+    def flush(self) -> None:
+        """Return when the service has every offer."""
+        self._ask("flush")
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _send(self, *message: Any) -> None:
+        try:
+            self._channel.send(*message)
+        except OSError:
+            raise TransientError("the vinecache service has stopped") from None
+
+    def _ask(self, command: str) -> Any:
+        self._send(command)
+        try:
+            answer = self._channel.receive()
+        except OSError:
+            answer = None
+        if answer is None:
+            raise TransientError("the vinecache service does not answer")
+        return answer[0]
+
+
+def _place(path: StrPath) -> tuple[bytes, tuple[int, int] | None, int, int]:
+    """The fields of a `catalog.Place`."""
+    since = time.time_ns() - _CLOCK_TICK_NS
+    absolute = _absolute(path)
+    try:
+        info = os.stat(absolute)
+    except OSError:
+        return absolute, None, since, 0
+    return absolute, (info.st_dev, info.st_ino), since, info.st_size
+
+
+def _absolute(path: StrPath) -> bytes:
+    """Unlike `abspath`, this keeps `link/..` as the file system reads it."""
+    encoded = os.fsencode(path)
+    return encoded if os.path.isabs(encoded) else os.path.join(os.getcwdb(), encoded)
