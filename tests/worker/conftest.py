@@ -12,5 +12,4 @@ def cluster(tmp_path):
 @pytest.fixture
 def store(tmp_path):
     """The store of the cluster's first node."""
-    (tmp_path / "node").mkdir(0o700)
     return Store(tmp_path / "node" / "store")
