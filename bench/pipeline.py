@@ -1,0 +1,166 @@
+"""`vinecache run` against Snakemake: the same two commands over the same files, whole process."""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from bench.harness import Row, medians
+from vinecache.memo.results import Results
+from vinecache.naming.namer import Namer
+from vinecache.pipeline import load
+from vinecache.pipeline.records import result_key
+
+FILES = 5_000
+MANY_FILES = 500_000
+CORES = len(os.sched_getaffinity(0))
+TOOLS = Path(sys.executable).parent
+
+PIPELINE = r"""
+[sources.books]
+path = "books"
+
+[steps.count]
+each = { text = "books" }
+config = { min_len = 3 }
+command = "tr -cs A-Za-z '\\n' < text | awk -v n=$min_len 'length >= n' | wc -l > out"
+
+[steps.total]
+all = { counts = "count" }
+command = "find counts -type f -exec cat {} + | awk '{ s += $1 } END { print s }' > out"
+"""
+
+SNAKEFILE = r"""
+import os
+
+rule total:
+    input: [f"results/count/{book}" for book in os.listdir("books")]
+    output: "results/total"
+    shell: "find results/count -type f -exec cat {{}} + | awk '{{s+=$1}} END {{print s}}' >{output}"
+
+rule count:
+    input: "books/{book}"
+    output: "results/count/{book}"
+    params: min_len=3
+    shell: "tr -cs A-Za-z '\\n' <{input} | awk -v n={params.min_len} 'length>=n' | wc -l >{output}"
+"""
+
+
+class Measured(NamedTuple):
+    seconds: float
+    megabytes: float
+    stdout: str
+
+
+def run(scratch: Path) -> Iterator[Row]:
+    yield from against_snakemake(scratch, FILES)
+    yield at_scale(scratch, MANY_FILES)
+
+
+def against_snakemake(scratch: Path, files: int) -> Iterator[Row]:
+    ours, peer = _project(scratch / "ours", files), _project(scratch / "snakemake", files)
+    numbers = {ours: itertools.count(files), peer: itertools.count(files)}
+
+    def compare(work: str, target: float, rounds: int, ran: int, new_file: bool = False) -> Row:
+        def contend(folder: Path) -> float:
+            if new_file:
+                _add_book(folder, next(numbers[folder]))
+            return (_vinecache(folder, ran) if folder is ours else _snakemake(folder)).seconds
+
+        seconds = medians({"ours": lambda: contend(ours), "peer": lambda: contend(peer)}, rounds)
+        if (ours / "results/total").read_text() != (peer / "results/total").read_text():
+            raise AssertionError("the two totals differ")
+        work = f"pipeline over {files:,} files: {work}"
+        return Row(work, seconds["ours"], "Snakemake", seconds["peer"], target)
+
+    yield compare("first run", 2, rounds=1, ran=files)
+    yield compare("nothing to do", 8, rounds=5, ran=0)
+    yield compare("one new file", 5, rounds=3, ran=1, new_file=True)
+    shutil.rmtree(ours)
+    shutil.rmtree(peer)
+
+
+def at_scale(scratch: Path, files: int) -> Row:
+    small, large = (_nothing_to_do(scratch / f"scale-{n}", n) for n in (files // 10, files))
+    return Row(
+        f"pipeline over {files:,} files: nothing to do",
+        large.seconds,
+        f"10 times our own time for {files // 10:,}",
+        10 * small.seconds,
+        note=f"peak memory {large.megabytes:.0f} MB; the per-file records were written directly",
+    )
+
+
+def _nothing_to_do(folder: Path, files: int) -> Measured:
+    """Running a command for each file would take an hour, so their records are made here."""
+    _project(folder, files)
+    step_hash = load(folder / "pipeline.toml").hashes()["count"]
+    with Namer(folder / "cache") as namer, contextlib.closing(Results(folder / "cache")) as results:
+        for number in range(files):
+            key = result_key(step_hash, [str(namer.buffer(_book(number)))], "")
+            results.record(key, "", {"out": b"%d\n" % _words(number)}, 0)
+    for _ in range(2):  # The second indexes the results that the first has just written.
+        _vinecache(folder, ran=0)
+    if int((folder / "results/total").read_text()) != sum(map(_words, range(files))):
+        raise AssertionError("the total is wrong")
+    measured = _vinecache(folder, ran=0)
+    shutil.rmtree(folder)
+    return measured
+
+
+def _project(folder: Path, files: int) -> Path:
+    (folder / "books").mkdir(parents=True)
+    (folder / "pipeline.toml").write_text(PIPELINE)
+    (folder / "Snakefile").write_text(SNAKEFILE)
+    for number in range(files):
+        _add_book(folder, number)
+    return folder
+
+
+def _words(number: int) -> int:
+    return 50 + number % 100
+
+
+def _book(number: int) -> bytes:
+    return b"%d " % number + b"a vine " * _words(number)
+
+
+def _add_book(folder: Path, number: int) -> None:
+    (folder / "books" / f"{number}.txt").write_bytes(_book(number))
+
+
+def _vinecache(folder: Path, ran: int) -> Measured:
+    measured = _measure(folder, "vinecache", "run", "pipeline.toml", "--json")
+    if json.loads(measured.stdout)["steps"]["count"]["ran"] != ran:
+        raise AssertionError(f"expected {ran} to run: {measured.stdout}")
+    return measured
+
+
+def _snakemake(folder: Path) -> Measured:
+    # Tuned in its favour. By default it weighs every ready job for each that it starts.
+    scheduler = ["--scheduler", "greedy", "--scheduler-subsample", str(2 * CORES)]
+    limits = ["--cores", str(CORES), "--max-jobs-per-timespan", "100000/1s"]
+    return _measure(folder, "snakemake", *scheduler, *limits, "--quiet", "all")
+
+
+def _measure(folder: Path, tool: str, *arguments: str) -> Measured:
+    cache = str(folder / "cache")
+    environment = {**os.environ, "VINECACHE_DIR": cache, "XDG_CACHE_HOME": cache}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed programs have their bytecode.
+    command = [TOOLS / tool, *arguments]
+    start = time.perf_counter()
+    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        stdout = process.stdout.read().decode()
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    if status:
+        raise AssertionError(f"{tool} failed in {folder}")
+    return Measured(seconds, usage.ru_maxrss / 1000, stdout)
