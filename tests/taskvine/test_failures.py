@@ -98,7 +98,7 @@ def test_a_failure_on_a_worker_that_has_finished_nothing_crashes_nothing(any_clu
     with any_cluster.run(delivery="push" if any_cluster.program == STOCK else "pull") as run:
         task = run.task("cat in", {"in": run.m.declare_url(url, cache=True)})
         task.set_max_forsaken(0)
-        assert run.finish(task).result == "input missing"
+        assert run.finish(task).result == "forsaken"
         assert "/cut" in task.std_output
 
 

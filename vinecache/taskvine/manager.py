@@ -7,7 +7,8 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import ndcctools.taskvine as stock
@@ -73,7 +74,8 @@ class Manager(Declaring):
         self._next_report = 0.0
         self._last_stats = CacheStats()
         self._pid = os.getpid()
-        super().__init__(port, *args, **kwargs)
+        with _port_range_kept_from_children():
+            super().__init__(port, *args, **kwargs)
         try:
             self._open = self._start(
                 _service_ports(service_port, port),
@@ -114,7 +116,6 @@ class Manager(Declaring):
             memo = Memo(self._namer.cache_dir, self._namer, audit)
             memoizer = Memoizer(memo, self._namer, self._staging)
         service = ChildService(
-            self._namer.cache_dir,
             host=host,
             ports=ports,
             manager_port=self.port,
@@ -241,6 +242,7 @@ class Manager(Declaring):
         return int(not (self._dispatcher.jobs or self._finished))
 
     def hungry(self) -> int:
+        self._dispatcher.release()  # TaskVine goes by the sizes of the tasks that it has.
         return max(0, int(super().hungry()) - self._dispatcher.held)
 
     def task_state(self, task_id: int) -> str:
@@ -419,6 +421,19 @@ class Manager(Declaring):
                 stats.bytes_pushed,
                 misses,
             )
+
+
+@contextmanager
+def _port_range_kept_from_children() -> Iterator[None]:
+    """TaskVine leaves its range in the environment, where workers started later trip over it."""
+    before = {name: os.environ.get(name) for name in ("TCP_LOW_PORT", "TCP_HIGH_PORT")}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
 
 
 def _service_ports(asked: Any, manager_ports: Any) -> tuple[int, int] | None:

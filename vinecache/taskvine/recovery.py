@@ -106,7 +106,7 @@ class Recovery:
     def _apply(self, report: Failure, delivery: Delivery) -> None:
         if report.kind != "crowded":
             kinds = {"changed": ChangedError, "transient": TransientError}
-            error = kinds.get(report.kind, Exception)(f"{delivery.label}: {report.cause}")
+            error = kinds.get(report.kind, Exception)(_about(delivery, report.cause))
             self.spread(error, delivery)
         elif report.name.kind == "dir":
             self._dispatcher.depot.send_packed(report.name)
@@ -148,7 +148,9 @@ class Recovery:
             job.strikes += 1
             self._dispatcher.requeue(job, delay=min(3 ** min(job.strikes - 1, 9), LONGEST_PAUSE))
         else:
-            self._dispatcher.fail(job, one_line(error))
+            # A program that limits forsaking looks for that result, as TaskVine would give it.
+            forsaken = limit is not None and not isinstance(error, OSError)
+            self._dispatcher.fail(job, one_line(error), "forsaken" if forsaken else "input missing")
 
     def _investigate(self, job: Job, suspects: list[Delivery], delivered: int) -> None:
         """Nothing was reported: a minitask failed, or the worker cannot reach the service."""
@@ -192,7 +194,8 @@ class Recovery:
                 return
             lines = (task.std_output or "").strip().splitlines()
             status = f"exit status {task.exit_code}" if task.completed() else task.result
-            cause = f"{suspect.label}: {' | '.join(lines[-3:])[-500:] or 'failed'} ({status})"
+            said = " | ".join(lines[-3:])[-500:] or "failed"
+            cause = _about(suspect, f"{said} ({status})")
             kinds = {EXIT_TRANSIENT: TransientError, EXIT_CHANGED: ChangedError}
             kind = kinds.get(task.exit_code, Exception) if task.completed() else TransientError
             self._settle_all(waiting, kind(cause), suspect)
@@ -203,6 +206,10 @@ class Recovery:
 
 
 _NONE = Cachename("", "", "")
+
+
+def _about(delivery: Delivery, cause: str) -> str:
+    return cause if delivery.label in cause else f"{delivery.label}: {cause}"
 
 
 def _count_disagreement(sources: tuple[Source, ...], label: str) -> None:
