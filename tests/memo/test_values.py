@@ -16,7 +16,7 @@ from vinecache.naming.names import Unnameable
 
 PRELUDE = """
 import argparse, collections, dataclasses, datetime, decimal, enum, fractions, functools
-import operator, pathlib, re, types, typing, uuid
+import operator, pathlib, re, struct, types, typing, uuid
 import numpy as np
 
 @dataclasses.dataclass
@@ -51,6 +51,7 @@ set('abcdefgh'); Tags('abcdefgh'); {frozenset('abc'), frozenset('def'), ('g', fr
 {Slots(c) for c in 'abcdef'}; {Frozen(c) for c in 'abcdef'}; Point(set('abcdefgh'))
 Point(1); Point(1.0); Frozen(1); Slots(1); Slots(2); Pair(1, 2); (1, 2); Point; Frozen; int; float
 Colour.RED; Colour.BLUE; types.SimpleNamespace(x=1); argparse.Namespace(x=1); ValueError('a')
+{1: 2}.keys(); {1: 2}.values(); {1: 2}.items(); struct.Struct('i'); struct.Struct('q')
 pathlib.Path('a'); pathlib.PurePosixPath('a'); pathlib.Path('b'); 'a'; uuid.UUID(int=1)
 decimal.Decimal('1'); decimal.Decimal('1.0'); fractions.Fraction(1); datetime.date(2020, 1, 1)
 datetime.datetime(2020, 1, 1); datetime.datetime(2020, 1, 1, tzinfo=datetime.UTC)

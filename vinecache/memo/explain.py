@@ -33,23 +33,22 @@ class Run(NamedTuple):
 class Explainer:
     """Compares the tasks of `run` with those of the runs before it."""
 
-    def __init__(self, history: History, store: Store, run: str) -> None:
+    def __init__(self, history: History, store: Store, run: str, most: int = MAX_EARLIER) -> None:
         self._history = history
         self._store = store
         self._find_tree = lru_cache(maxsize=16)(self._tree)
         self._succeeded: set[str] = set()
         tasks: dict[str, Ran] = {}
         order: dict[str, None] = {}  # Keys by their last use, be it a run or a hit.
-        for earlier in (name for name in history.runs() if name < run):
-            if len(tasks) >= MAX_EARLIER:
-                break
-            for event in history.events(earlier):
-                if isinstance(event, Ran) and event.key:
-                    tasks.setdefault(event.key[:KEY_DIGITS], event)
-                    order[event.key[:KEY_DIGITS]] = None
-                elif isinstance(event, Progress):
-                    order.update(dict.fromkeys(event.hits))
-                    self._succeeded.update(event.hits, event.succeeded)
+        for event in (e for name in history.runs() if name < run for e in history.events(name)):
+            if isinstance(event, Ran) and event.key:
+                if len(tasks) >= most:
+                    break
+                tasks.setdefault(event.key[:KEY_DIGITS], event)
+                order[event.key[:KEY_DIGITS]] = None
+            elif isinstance(event, Progress):
+                order.update(dict.fromkeys(event.hits))
+                self._succeeded.update(event.hits, event.succeeded)
         keys = [key for key in order if key in tasks]
         self._numbers = {key: number for number, key in enumerate(keys)}
         current: list[str] = []

@@ -22,6 +22,7 @@ from vinecache.settings import StrPath
 _log = logging.getLogger("vinecache")
 
 _RECENT_MISSES = 1000
+_EARLIER_WHILE_RUNNING = 50_000  # Documents. The manager waits while they are read.
 
 
 class Memo:
@@ -125,7 +126,8 @@ class Memo:
             return []
         if self._explainer is None:
             self._journal.write()
-            self._explainer = Explainer(self._history, self.results.store, self._journal.name)
+            store, run = self.results.store, self._journal.name
+            self._explainer = Explainer(self._history, store, run, _EARLIER_WHILE_RUNNING)
         misses = [(task.label, self._explainer.explain(task).reason) for task in self._recent]
         self._recent.clear()
         return misses

@@ -1,8 +1,7 @@
 """The earlier document that is most like a given one, in a time that does not grow with history."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from itertools import islice
 
 from vinecache.memo.changes import Fields
 from vinecache.memo.history import Ran
@@ -11,7 +10,7 @@ _CANDIDATES = 4  # From each of the rarest values.
 _RAREST = 3
 _MAX_PROJECTIONS = 8
 
-_Queue = deque[int]
+_Queue = list[int]  # The most preferred is last.
 
 
 class Nearest:
@@ -20,9 +19,9 @@ class Nearest:
     def __init__(self, earlier: Sequence[Ran], taken: Collection[int]) -> None:
         self._earlier = earlier
         self._taken = set(taken)
-        self._holders: dict[tuple[str, str], _Queue] = defaultdict(deque)
+        self._holders: dict[tuple[str, str], _Queue] = defaultdict(list)
         self._projections: dict[tuple[str, ...], dict[tuple[str | None, ...], _Queue]] = {}
-        for number, task in enumerate(earlier):
+        for number, task in reversed(list(enumerate(earlier))):
             self._holders["", task.label].append(number)
             for pair in task.fields.items():
                 self._holders[pair].append(number)
@@ -30,7 +29,7 @@ class Nearest:
     def find(self, task: Ran) -> tuple[Ran, bool] | None:
         """The nearest, and whether `task` takes its place rather than joining it."""
         known = {pair: self._holders[pair] for pair in task.fields.items() if pair in self._holders}
-        queues = sorted([*known.values(), self._holders.get(("", task.label), deque())], key=len)
+        queues = sorted([*known.values(), self._holders.get(("", task.label), [])], key=len)
         queues = [queue for queue in queues if queue][:_RAREST]
         if queues and len(queues[0]) > _CANDIDATES:  # As in a sweep: only the combination is rare.
             queues.append(self._agreeing(dict(known.keys())))
@@ -46,18 +45,18 @@ class Nearest:
         return self._earlier[number], not was_taken
 
     def _first_of(self, queue: _Queue) -> list[int]:
-        while len(queue) > _CANDIDATES and queue[0] in self._taken:
-            queue.popleft()
-        return list(islice(queue, _CANDIDATES))
+        while len(queue) > _CANDIDATES and queue[-1] in self._taken:
+            queue.pop()
+        return queue[-_CANDIDATES:]
 
     def _agreeing(self, known: Fields) -> _Queue:
         """Those that have all of these values."""
         fields = tuple(sorted(known))
         if fields not in self._projections and len(self._projections) < _MAX_PROJECTIONS:
-            projection = self._projections[fields] = defaultdict(deque)
-            for number, task in enumerate(self._earlier):
+            projection = self._projections[fields] = defaultdict(list)
+            for number, task in reversed(list(enumerate(self._earlier))):
                 projection[tuple(map(task.fields.get, fields))].append(number)
-        return self._projections.get(fields, {}).get(tuple(map(known.get, fields)), deque())
+        return self._projections.get(fields, {}).get(tuple(map(known.get, fields)), [])
 
 
 def _related(task: Ran, other: Ran) -> bool:

@@ -36,6 +36,7 @@ _READS_DOCSTRINGS = {"__doc__", "getdoc"}
 _CLASS_INTERNALS = CLASS_REMARKS | {
     *("__dict__", "__module__", "__weakref__", "__slotnames__", "_abc_impl"),
     *("_value2member_map_", "_hashable_values_", "_unhashable_values_map_"),
+    *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
 }
 _CLASS_TABLES = {"__annotations__", "__dataclass_fields__", "_member_map_", "_member_names_"}
 

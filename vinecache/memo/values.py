@@ -8,6 +8,7 @@ import copyreg
 import enum
 import marshal
 import pickle
+import struct
 import sys
 import threading
 import weakref
@@ -39,9 +40,11 @@ MAX_SET_VISITS = 5_000
 Replace = Callable[[object], object]
 
 _LONG = 256  # A longer form is replaced by its digest, so that nesting copies little.
+_VIEWS = type({}.keys()), type({}.values()), type({}.items())
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 # The instances of these modules' classes do not change, and some are cached at will.
 _IMMUTABLE = {"dataclasses", "datetime", "decimal", "fractions", "pathlib", "re", "types", "typing"}
+_MAY_LOOP = {"SimpleNamespace", "TypeAliasType"}
 _ENUM_INTERNALS = {"_name_", "_value_", "_sort_order_", "_inverted_", "__objclass__", "__doc__"}
 
 
@@ -166,6 +169,10 @@ class Encoder:
             return b"B" + self._hasher(value).digest()
         if kind is MappingProxyType:
             return b"V" + self._mapping(value)
+        if kind in _VIEWS:
+            return self._items(b"W", (kind, *value))
+        if kind.__name__ == "TypeAliasType":
+            return self._items(b"Y", (kind, value.__name__, value.__value__))
         if kind is getattr(sys.modules.get("numpy"), "ndarray", None) and not value.dtype.hasobject:
             return self._array(value)
         reducer = copyreg.dispatch_table.get(kind)
@@ -201,7 +208,7 @@ def _is_immutable(kind: type) -> bool:
         return issubclass(kind, (numpy.number, numpy.bool_, numpy.dtype, numpy.ufunc))
     if issubclass(kind, tuple):
         return not kind.__dictoffset__
-    return kind in (range, slice) or (top in _IMMUTABLE and kind.__name__ != "SimpleNamespace")
+    return kind in (range, slice) or (top in _IMMUTABLE and kind.__name__ not in _MAY_LOOP)
 
 
 def _immutable_parts(value: Any, kind: type) -> tuple[object, ...] | None:
@@ -231,8 +238,10 @@ def _immutable_parts(value: Any, kind: type) -> tuple[object, ...] | None:
         return ()
     if kind.__module__ == "typing" and kind.__name__ in ("TypeVar", "ParamSpec", "TypeVarTuple"):
         return repr(value), getattr(value, "__bound__", None), getattr(value, "__constraints__", ())
-    if kind.__module__ == "typing" and kind.__name__ == "TypeAliasType":
-        return (value.__name__,)
+    if (kind.__module__, kind.__name__) == ("pydantic._internal._decorators", "Decorator"):
+        return value.cls_var_name, value.func, value.info  # The rest is its class's address.
+    if kind is struct.Struct:
+        return (value.format,)
     for stream in ("stdin", "stdout", "stderr"):
         if value is getattr(sys, stream):
             return (stream,)
