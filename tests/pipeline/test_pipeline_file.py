@@ -72,3 +72,21 @@ def test_a_function_in_a_file_follows_edits_to_its_helpers(project, monkeypatch)
     report = load(project.root / "pipeline.toml").run()
     assert report.work == [("s", "", "function my_helpers.number changed")]
     assert project.results() == {"s": "2"}
+
+
+def test_modules_of_one_name_in_two_folders_do_not_cross(project, monkeypatch):
+    monkeypatch.syspath_prepend(project.root)
+    for folder in ("one", "two"):
+        project.write(
+            {
+                f"{folder}/p.toml": f'[steps.{folder}]\nfunction = "my_steps:answer"',
+                f"{folder}/my_steps.py": f"def answer(): return {folder!r}",
+            }
+        )
+    for folder in ("one", "two", "one"):
+        load(project.root / folder / "p.toml").run()
+        assert (project.root / folder / "results" / folder).read_text() == folder
+    later = 'upstream = "../one/p.toml"\n[steps.two]\nfunction = "my_steps:answer"'
+    project.write({"two/p.toml": later})
+    assert not load(project.root / "two/p.toml").run().work
+    assert (project.root / "two/results/two").read_text() == "two"

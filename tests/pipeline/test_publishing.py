@@ -199,3 +199,13 @@ def test_a_later_aggregate_waits_for_its_upstream_phase(project):
     assert counts(load(project.root / "later.toml").run()) == {"list": (0, 0, 0, 1)}
     load(project.root / "first.toml").run()
     assert counts(load(project.root / "later.toml").run()) == {"list": (1, 0, 0, 0)}
+
+
+def test_a_reader_keeps_a_result_that_a_forced_run_replaces(project):
+    pipeline = project.pipeline()
+    pipeline.step("dice", "od -An -N16 -tx1 /dev/urandom > out")
+    pipeline.run()
+    with pipeline.last_run() as old:
+        before = old.read("dice")
+        pipeline.run(force=["dice"])
+        assert old.read("dice") == before != (project.root / "results/dice").read_bytes()

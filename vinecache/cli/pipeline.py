@@ -1,5 +1,7 @@
 """`vinecache run` and `vinecache graph`."""
 
+import functools
+import gc
 import itertools
 import json
 import sys
@@ -36,6 +38,7 @@ def run(file: str, as_json: bool, watch: bool, **options: Any) -> None:
       vinecache run pipeline.toml --dry-run
       vinecache run pipeline.toml
     """
+    gc.set_threshold(100_000)  # Records are many, and hold no cycles.
     try:
         if watch:
             _watch(file, as_json, options)
@@ -48,14 +51,15 @@ def run(file: str, as_json: bool, watch: bool, **options: Any) -> None:
 
 
 def _watch(file: str, as_json: bool, options: dict[str, Any]) -> None:
-    from vinecache.pipeline.watch import waiter
+    from vinecache.pipeline.watch import Watch, inputs, wait
 
     pipeline = None
     while True:
-        wait = waiter(file, pipeline)
+        # Each is watched from before it is read, so that no edit falls in between.
+        watches = [Watch([file, *(pipeline.files if pipeline else ())].copy)]
         try:
             pipeline = load(file)
-            wait = waiter(file, pipeline)
+            watches.append(Watch(functools.partial(inputs, pipeline)))
             _print(pipeline.run(**options), as_json, options["dry_run"])
             options["force"] = ()
         except BrokenPipeError:
@@ -64,7 +68,7 @@ def _watch(file: str, as_json: bool, options: dict[str, Any]) -> None:
             if pipeline is None:
                 raise
             complain(error)
-        wait()
+        wait(watches)
 
 
 def _print(report: Report, as_json: bool, dry_run: bool) -> None:

@@ -36,7 +36,7 @@ class Evaluation:
         forced: frozenset[str],
         attempts: Attempts,
     ) -> None:
-        self.report = Report(plan.hashes)
+        self.report = Report(plan.hashes, {}, [], [], [])
         self.tables: dict[str, Table] = {}
         self._plan = plan
         self._namer = namer

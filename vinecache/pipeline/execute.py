@@ -30,7 +30,7 @@ from vinecache.pipeline.records import (
 )
 from vinecache.pipeline.sandbox import CALL, LOG, MISSING_DATA_STATUS, WORK, Finished, Job, Runner
 from vinecache.pipeline.sources import KEPT_CHANGING
-from vinecache.pipeline.stored import stored_output
+from vinecache.pipeline.stored import retire, stored_output
 from vinecache.pipeline.work import Attempts, Outcome, Stale
 from vinecache.store.store import Missing
 
@@ -189,8 +189,8 @@ class Executor:
             return State.FAILED, "", cause or "its process ended"
         if path := stale.node.edited():  # The function may have imported it only now.
             return State.FAILED, "", f"{path} was edited during the run"
-        standing = verdict(self._results.lookup(key))
-        if standing and standing[0] is State.DONE:
+        earlier = self._results.lookup(key)
+        if standing := earlier and earlier.outputs.get(OUTPUT):
             if settles:
                 return (
                     State.HELD,
@@ -198,7 +198,9 @@ class Executor:
                     f"has a result on record, but now reports {MISSING_DATA}{said}",
                 )
             if stale.record.reason != FORCED:
-                return standing  # Another run was first, and may have passed its result on.
+                # Another run was first, and may have passed its result on.
+                return State.DONE, str(standing.name), ""
+            retire(self._results, standing)
         if settles:
             reason = MISSING_DATA + (said or f"exit status {status}")
             result = self._results.record(key, reason, {}, seconds, stale.node.name)

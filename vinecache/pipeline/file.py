@@ -18,15 +18,21 @@ _SOURCE_KEYS = ("path", "pattern", "type", "identity")
 _RESOURCE_KEYS = ("path", "value", "variable", "identity")
 _STEP_KEYS = ("command", "function", *Step._fields[1:])
 
-# Modules that pipeline files brought in. The next load imports them afresh.
-_imported: set[str] = set()
+# Module -> the folder of the pipeline file that brought it in. The next load imports them afresh.
+_imported: dict[str, str] = {}
 
 
 def load(path: StrPath) -> Pipeline:
     """The pipeline in a TOML file. Its paths are relative to the file's folder."""
-    while _imported:
-        sys.modules.pop(_imported.pop(), None)
+    _forget_modules()
     return _load(os.fspath(path), ())
+
+
+def _forget_modules(but_those_of: str | None = None) -> None:
+    for name, root in list(_imported.items()):
+        if root != but_those_of:
+            del _imported[name]
+            sys.modules.pop(name, None)
 
 
 def _load(path: str, later_phases: tuple[str, ...]) -> Pipeline:
@@ -103,8 +109,8 @@ def _import(key: str, reference: object, pipeline: Pipeline) -> Callable[..., ob
     module_name, _, attribute = text(key, reference).partition(":")
     if not attribute:
         raise PipelineError(f'{key}: write it as "module:function"')
-    if pipeline.root not in sys.path:
-        sys.path.insert(0, pipeline.root)
+    _forget_modules(but_those_of=pipeline.root)  # Another phase's folder may use the same names.
+    sys.path[:] = [pipeline.root, *(path for path in sys.path if path != pipeline.root)]
     before = set(sys.modules)
     # Bytecode is dated in whole seconds, so it could hide a quick edit.
     was_off, sys.dont_write_bytecode = sys.dont_write_bytecode, True
@@ -118,7 +124,7 @@ def _import(key: str, reference: object, pipeline: Pipeline) -> Callable[..., ob
         sys.dont_write_bytecode = was_off
         for name, file in own_modules().items():
             if name not in before:
-                _imported.add(name)
+                _imported[name] = pipeline.root
                 pipeline.files.append(file)
     function: Callable[..., object] | None = getattr(module, attribute, None)
     if not callable(function):

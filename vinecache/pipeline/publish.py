@@ -15,20 +15,18 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from vinecache.memo.results import Results
-from vinecache.naming.listing import Kind
 from vinecache.naming.namer import Namer
 from vinecache.naming.names import Cachename
 from vinecache.pipeline.ledger import Ledger
 from vinecache.pipeline.records import State, chunks, label
 from vinecache.pipeline.stored import stored_output
+from vinecache.pipeline.survey import FOLDER, LINK, contents, survey
 
 log = logging.getLogger("vinecache")
 
 _PARTIAL = ".vinecache-partial-"
-_FOLDER = "folder"
-_LINK = "link to "
 
-Placed = dict[str, str]  # Path below the results folder -> content name, _FOLDER or _LINK + text.
+Placed = dict[str, str]  # Path below the results folder -> content name, FOLDER or LINK + text.
 
 
 class Layout(NamedTuple):
@@ -75,9 +73,13 @@ class Publisher:
             for step in ledger.hashes:
                 self._publish_step(step, ledger)
             stream.seek(0)
-            with _replacing(self._layout.ledger, self._layout.state) as partial:  # noqa: SIM117
-                with open(partial, "wb") as copy:
-                    shutil.copyfileobj(stream, copy, 1 << 20)
+            with self._rewriting(self._layout.ledger) as copy:
+                shutil.copyfileobj(stream, copy, 1 << 20)
+
+    @contextlib.contextmanager
+    def _rewriting(self, path: str) -> Iterator[IO[bytes]]:
+        with _replacing(path, self._layout.state) as partial, open(partial, "wb") as stream:
+            yield stream
 
     def _publish_step(self, step: str, ledger: Ledger) -> None:
         owner, placed = self._read_list(step)
@@ -88,20 +90,26 @@ class Publisher:
             if record.state is State.HELD:
                 held.add(path)
             elif record.output.startswith("dir-"):
-                wanted.update(self._tree(path, record.output))
+                tree = self._results.store.tree(Cachename.parse(record.output))
+                wanted[path] = FOLDER
+                wanted.update(contents(tree, f"{path}/"))
             elif record.output:
                 wanted[path] = record.output
         unwanted = {path: placed[path] for path in placed.keys() - wanted.keys()}
         kept = {path: what for path, what in unwanted.items() if held & {path, *_parents(path)}}
         self._remove({path: what for path, what in unwanted.items() if path not in kept})
-        wrong = sorted(self._differing(wanted))
+        unsure = dict(wanted)
+        if self._look_at(step) == FOLDER:
+            for path, what in survey(self._namer, f"{self._root}/{step}", f"{step}/"):
+                if unsure.get(path) == what:
+                    del unsure[path]
+        wrong = sorted(self._differing(unsure))
         for path in wrong:
             self._clear_way(path, wanted[path], placed)
         listed = wanted | kept if kept else wanted
         if listed != placed or owner != self._layout.pipeline:
-            with _replacing(f"{self._lists}/{step}", self._layout.state) as partial:  # noqa: SIM117
-                with open(partial, "w") as stream:
-                    stream.write(json.dumps([self._layout.pipeline, listed]))
+            with self._rewriting(f"{self._lists}/{step}") as stream:
+                stream.write(json.dumps([self._layout.pipeline, listed]).encode())
         self._place(step, ledger, {path: wanted[path] for path in wrong})
 
     def _read_list(self, step: str) -> tuple[str, Placed]:
@@ -111,18 +119,6 @@ class Publisher:
             return owner, dict(placed)
         except (FileNotFoundError, ValueError, TypeError):
             return "", {}
-
-    def _tree(self, top: str, name: str) -> Iterator[tuple[str, str]]:
-        tree = self._results.store.tree(Cachename.parse(name))
-        yield top, _FOLDER
-        for path, (_, kind, value) in tree.walk():
-            if kind is Kind.DIRECTORY:
-                what = _FOLDER
-            elif kind is Kind.LINK:
-                what = _LINK + os.fsdecode(value)
-            else:
-                what = str(Cachename("file", tree.name.basis, value.hex(), kind is Kind.EXECUTABLE))
-            yield f"{top}/{os.fsdecode(path)}", what
 
     def _differing(self, expected: Placed) -> Iterator[str]:
         files = []
@@ -140,18 +136,18 @@ class Publisher:
     def _look_at(self, path: str) -> str:
         path = f"{self._root}/{path}"
         if os.path.islink(path):
-            return _LINK + os.readlink(path)
-        return _FOLDER if os.path.isdir(path) else "file" if os.path.exists(path) else ""
+            return LINK + os.readlink(path)
+        return FOLDER if os.path.isdir(path) else "file" if os.path.exists(path) else ""
 
     def _remove(self, unwanted: Placed) -> None:
         """A file that no longer holds what we put there is the user's, and stays."""
         altered = set(self._differing(unwanted))
         folders = {folder for path in unwanted for folder in _parents(path)}
-        foreign = {folder for folder in folders if self._look_at(folder) != _FOLDER}
+        foreign = {folder for folder in folders if self._look_at(folder) != FOLDER}
         for path, what in unwanted.items():
             if foreign.intersection(_parents(path)):
                 continue
-            if what == _FOLDER:
+            if what == FOLDER:
                 folders.add(path)
             elif path not in altered:
                 os.unlink(f"{self._root}/{path}")
@@ -164,23 +160,23 @@ class Publisher:
     def _clear_way(self, path: str, what: str, placed: Placed) -> None:
         if path.rpartition("/")[0] not in self._real_folders:
             for folder in _parents(path):
-                if folder not in self._real_folders and self._look_at(folder) != _FOLDER:
+                if folder not in self._real_folders and self._look_at(folder) != FOLDER:
                     self._set_aside(folder)
                     os.mkdir(f"{self._root}/{folder}")
                 self._real_folders.add(folder)
         found = self._look_at(path)
-        if what == _FOLDER:
-            if found != _FOLDER:
-                if found and placed.get(path, _FOLDER) != _FOLDER:
+        if what == FOLDER:
+            if found != FOLDER:
+                if found and placed.get(path, FOLDER) != FOLDER:
                     os.unlink(f"{self._root}/{path}")
                 self._set_aside(path)
                 os.mkdir(f"{self._root}/{path}")
-        elif found == _FOLDER:
+        elif found == FOLDER:
             try:
                 os.rmdir(f"{self._root}/{path}")
             except OSError:
                 self._set_aside(path)
-        elif found and placed.get(path, _FOLDER) == _FOLDER:
+        elif found and placed.get(path, FOLDER) == FOLDER:
             self._set_aside(path)
 
     def _set_aside(self, path: str) -> None:
@@ -203,10 +199,10 @@ class Publisher:
                         self._results.restore(stored_output(self._results, record), partial)
                     del missing[path]
         for path, what in missing.items():  # What lies inside trees.
-            if what != _FOLDER:
+            if what != FOLDER:
                 with _replacing(f"{self._root}/{path}", self._root) as partial:
-                    if what.startswith(_LINK):
-                        os.symlink(what.removeprefix(_LINK), partial)
+                    if what.startswith(LINK):
+                        os.symlink(what.removeprefix(LINK), partial)
                     else:
                         self._results.store.materialise(Cachename.parse(what), partial, True)
 

@@ -1,6 +1,5 @@
 """What a run did, or in a dry run would do."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -19,13 +18,12 @@ class Note(NamedTuple):
     reason: str
 
 
-@dataclass
-class Report:
+class Report(NamedTuple):
     hashes: dict[str, str]
-    steps: dict[str, Counts] = field(default_factory=dict)
-    work: list[Note] = field(default_factory=list)  # The stale entities, sorted.
-    settled: list[Note] = field(default_factory=list)
-    failures: list[Note] = field(default_factory=list)  # Of entities, and of whole sources.
+    steps: dict[str, Counts]
+    work: list[Note]  # The stale entities, sorted.
+    settled: list[Note]
+    failures: list[Note]  # Of entities, and of whole sources.
 
     @property
     def ok(self) -> bool:

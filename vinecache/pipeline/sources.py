@@ -2,6 +2,7 @@
 
 import errno
 import fnmatch
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
@@ -10,6 +11,7 @@ from vinecache.errors import ChangedError, VinecacheError, one_line
 from vinecache.naming.namer import Namer
 from vinecache.naming.names import Cachename
 from vinecache.pipeline.records import MISSING_DATA, Record, State, Table, chunks
+from vinecache.pipeline.survey import survey
 from vinecache.settings import StrPath
 
 KEPT_CHANGING = "changed while it was read"
@@ -43,7 +45,12 @@ class Folder:
         self._excluded = excluded
 
     def entities(self) -> list[str]:
+        return self.scan()[0]
+
+    def scan(self) -> tuple[list[str], bool]:
+        """The entities, and whether they are all that the folder holds."""
         found: list[str] = []
+        whole = True
         excluded = frozenset(map(os.path.realpath, self._excluded))
         stack = [("", excluded | {os.path.realpath(self.path)})]
         while stack:
@@ -51,21 +58,30 @@ class Folder:
             with os.scandir(os.path.join(self.path, prefix) if prefix else self.path) as entries:
                 for entry in entries:
                     if entry.name[0] == ".":
-                        continue
-                    if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
+                        whole = False
+                    elif not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
                         found.append(prefix + entry.name)
                     elif (real := os.path.realpath(entry)) not in barred:  # Links may loop.
                         stack.append((f"{prefix}{entry.name}/", barred | {real}))
-        return found if self.pattern == "*" else fnmatch.filter(found, self.pattern)
+                    else:
+                        whole = False
+        chosen = found if self.pattern == "*" else fnmatch.filter(found, self.pattern)
+        return chosen, whole and len(chosen) == len(found)
 
     def load(self, entities: Sequence[str]) -> dict[str, str]:
         return {entity: f"{self.path}/{entity}" for entity in entities}
 
 
 def read(name: str, source: Source, namer: Namer) -> Table:
+    surveyed: dict[str, str] = {}
     try:
-        entities = sorted(set(source.entities()))
-        if not isinstance(source, Folder):
+        if isinstance(source, Folder):
+            entities, whole = source.scan()
+            entities.sort()
+            if whole:
+                surveyed = dict(survey(namer, source.path))
+        else:
+            entities = sorted(set(source.entities()))
             _check_ids(entities)
     except Exception as error:
         return Table({}, _outage(name, error))
@@ -73,7 +89,12 @@ def read(name: str, source: Source, namer: Namer) -> Table:
         return Table({}, f"source {name} has no entities, so nothing was removed")
     records: dict[str, Record] = {}
     for batch in chunks(entities):
-        records.update(zip(batch, _read_batch(name, source, namer, batch), strict=True))
+        names = [surveyed.pop(entity, "") for entity in batch]
+        if all(found.startswith("file-") for found in names):
+            answers = list(map(Record, batch, itertools.repeat(State.DONE), names))
+        else:
+            answers = _read_batch(name, source, namer, batch)
+        records.update(zip(batch, answers, strict=True))
     return Table(records)
 
 

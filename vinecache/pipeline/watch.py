@@ -5,7 +5,7 @@ It polls, since files often arrive from other hosts, of which inotify hears noth
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from vinecache.pipeline.pipeline import Pipeline
 from vinecache.pipeline.sandbox import everything_in
@@ -15,28 +15,35 @@ _LEAST_PAUSE = 0.25
 _MOST_SETTLING = 8  # Polls. Files that never stop arriving must not put the run off for ever.
 
 
-def waiter(path: str, pipeline: Pipeline | None) -> Callable[[], None]:
-    """A function that returns once something has changed since now, and has come to rest."""
+class Watch:
+    """Remembers how some files are now."""
 
-    def look() -> int:
-        return hash(tuple(map(_stamp, [path, *(_inputs(pipeline) if pipeline else ())])))
+    def __init__(self, paths: Callable[[], Iterable[str]]) -> None:
+        self._paths = paths
+        start = time.monotonic()
+        self._seen = self._look()
+        self.cost = time.monotonic() - start
 
-    start = time.monotonic()
-    before = look()
-    pause = max(_LEAST_PAUSE, 10 * (time.monotonic() - start))
+    def changed(self) -> bool:
+        """Since the last call."""
+        before, self._seen = self._seen, self._look()
+        return before != self._seen
 
-    def wait() -> None:
-        while (seen := look()) == before:
-            time.sleep(pause)
-        for _ in range(_MOST_SETTLING):
-            time.sleep(_LEAST_PAUSE)
-            if seen == (seen := look()):
-                return
-
-    return wait
+    def _look(self) -> int:
+        return hash(tuple(map(_stamp, self._paths())))
 
 
-def _inputs(pipeline: Pipeline) -> Iterator[str]:
+def wait(watches: Sequence[Watch]) -> None:
+    """Returns once something has changed, and has come to rest."""
+    while not sum(watch.changed() for watch in watches):
+        time.sleep(max(_LEAST_PAUSE, 10 * sum(watch.cost for watch in watches)))
+    for _ in range(_MOST_SETTLING):
+        time.sleep(_LEAST_PAUSE)
+        if not sum(watch.changed() for watch in watches):
+            return
+
+
+def inputs(pipeline: Pipeline) -> Iterator[str]:
     for phase in pipeline.phases():
         yield from phase.files
         if phase is not pipeline:
