@@ -18,7 +18,14 @@ from vinecache.naming.names import Cachename
 from vinecache.service.activity import Node
 from vinecache.service.admission import Gate
 from vinecache.service.catalog import Offer
-from vinecache.service.protocol import MAX_BATCH, MAX_CAUSE, NODE_HEADER, NotOffered, split_digests
+from vinecache.service.protocol import (
+    FAILURE_KINDS,
+    MAX_BATCH,
+    MAX_CAUSE,
+    NODE_HEADER,
+    NotOffered,
+    split_digests,
+)
 from vinecache.service.reading import Pieces, Reader, Span
 from vinecache.service.sending import Body, threads
 from vinecache.service.state import State
@@ -27,7 +34,6 @@ MAX_TRANSFERS = 256  # Each holds open files. Further ones wait their turn.
 MAX_DIGESTS = 200_000
 _HEARTBEAT_SECONDS = 5
 _LOST_NODE_MS = 30_000
-_FAILURE_KINDS = ("changed", "permanent", "transient", "crowded")
 _STATUSES = ((NotOffered, 404), (ChangedError, 409), (TransientError, 503), (VinecacheError, 400))
 
 Request = web.BaseRequest
@@ -190,8 +196,8 @@ class Api:
         name = str(Cachename.parse(name))
         fields = await _object(request)
         kind, cause = _field(fields, "kind", str), _field(fields, "cause", str)[:MAX_CAUSE]
-        if kind not in _FAILURE_KINDS:
-            raise VinecacheError(f"kind must be one of {', '.join(_FAILURE_KINDS)}")
+        if kind not in FAILURE_KINDS:
+            raise VinecacheError(f"kind must be one of {', '.join(FAILURE_KINDS)}")
         self._state.activity.failures[kind] += 1
         if kind != "crowded":
             self._state.activity.note_miss("failure", name, f"{self._node(request).host}: {cause}")

@@ -6,12 +6,16 @@ from collections.abc import Generator, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from vinecache.errors import ChangedError
 from vinecache.naming.algorithms import digest_of
 from vinecache.naming.listing import Kind
 from vinecache.naming.names import Cachename
 from vinecache.naming.tree import Tree
 from vinecache.service.protocol import MAX_PART, NotOffered, Tag, frame
 
+VERSIONS_KEPT = 4  # Of one path or URL.
+
+_MAX_SUPERSEDED = 100_000
 _MIN_PART = 32 << 10
 _PART_BOUNDARY = b"\xc3\x5a"  # Digests hold it about once in 2,000 entries.
 
@@ -56,7 +60,7 @@ class Offer:
     def size(self) -> int | None:
         if self.tree is not None:
             return self.tree.size
-        if self.origin is not None:
+        if self.origin is not None and self.name.kind != "file":
             return self.origin.get("size")
         return self.places[0].size if self.places else None
 
@@ -127,7 +131,8 @@ class Catalog:
 
     def __init__(self) -> None:
         self._offers: dict[str, Offer] = {}
-        self._by_source: dict[bytes | str, set[Offer]] = {}
+        self._by_source: dict[bytes | str, list[Offer]] = {}
+        self._superseded: dict[str, None] = {}
         self._lock = threading.Lock()
 
     def add(
@@ -144,27 +149,45 @@ class Catalog:
             offer.fan_out = fan_out
             if place is not None:
                 offer.places = (place, *(old for old in offer.places if old.path != place.path))
-                self._by_source.setdefault(place.path, set()).add(offer)
+                self._note_source(offer, place.path)
             if origin is not None:
                 offer.origin = origin
-                self._by_source.setdefault(origin["url"], set()).add(offer)
+                self._note_source(offer, origin["url"])
             offer.description = None
             self._offers[str(name)] = offer
 
-    def withdraw(self, url: str, path: bytes) -> None:
+    def withdraw(self, url: str, path: bytes) -> bool:
         with self._lock:
-            for offer in self._by_source.pop(url, set()) | self._by_source.pop(path, set()):
-                offer.places = tuple(place for place in offer.places if place.path != path)
-                if offer.origin is not None and offer.origin["url"] == url:
-                    offer.origin = offer.description = None
-                if not offer.places and offer.origin is None:
-                    self._offers.pop(str(offer.name), None)
+            found = [(by, offer) for by in (url, path) for offer in self._by_source.pop(by, ())]
+            for source, offer in found:
+                self._remove(offer, source)
+        return bool(found)
+
+    def get(self, name: str) -> Offer | None:
+        return self._offers.get(name.removesuffix("-x"))
 
     def find(self, name: str) -> Offer:
-        offer = self._offers.get(name.removesuffix("-x"))
-        if offer is None:
-            raise NotOffered(f"{Cachename.parse(name)} is not offered by this service")
-        return offer
+        if offer := self.get(name):
+            return offer
+        if name.removesuffix("-x") in self._superseded:
+            raise ChangedError(f"{name}: its source has changed since it was named")
+        raise NotOffered(f"{Cachename.parse(name)} is not offered by this service")
+
+    def _note_source(self, offer: Offer, source: bytes | str) -> None:
+        offers = [*(old for old in self._by_source.get(source, ()) if old is not offer), offer]
+        self._by_source[source] = offers[-VERSIONS_KEPT:]
+        for old in offers[:-VERSIONS_KEPT]:
+            self._remove(old, source)
+            self._superseded[str(old.name)] = None
+            if len(self._superseded) > _MAX_SUPERSEDED:
+                del self._superseded[next(iter(self._superseded))]
+
+    def _remove(self, offer: Offer, source: bytes | str) -> None:
+        offer.places = tuple(place for place in offer.places if place.path != source)
+        if offer.origin is not None and offer.origin["url"] == source:
+            offer.origin = offer.description = None
+        if not offer.places and offer.origin is None and self._offers.get(str(offer.name)) is offer:
+            del self._offers[str(offer.name)]
 
     def offers(self) -> list[Offer]:
         return list(self._offers.values())

@@ -4,7 +4,6 @@ import logging
 import os
 import socket
 import subprocess
-import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from vinecache.errors import TransientError
 from vinecache.naming.names import Cachename
 from vinecache.service.activity import RECENT_MISSES
 from vinecache.service.control import Control
+from vinecache.service.launching import python_command, python_environment
 from vinecache.service.ledger import Counters, Ledger
 from vinecache.service.listening import LOOPBACK, Tls, listen, new_ticket
 from vinecache.service.protocol import MAX_CAUSE
@@ -107,20 +107,6 @@ class ChildService(Control):
         if os.getpid() == self._parent:
             self._process.kill()  # It writes nothing, so there is nothing to finish.
             self._process.wait()
-
-
-def python_command(module: str) -> list[str]:
-    """Runs a module of ours, which nothing in the working directory can shadow."""
-    return [sys.executable, "-P", "-m", module]
-
-
-def python_environment() -> dict[str, str]:
-    """Finds this copy of vinecache, also if the script found it through `sys.path`."""
-    root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-    if os.path.basename(root) in ("site-packages", "dist-packages"):
-        return dict(os.environ)
-    path = filter(None, (os.environ.get("PYTHONPATH"), root))
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(path)}
 
 
 def _is_ours(host: str | None) -> bool:

@@ -45,7 +45,7 @@ class Channel:
 
 
 class Control:
-    """Tells a service what it may hand out. Only `flush` waits for it."""
+    """Tells a service what it may hand out. Offers do not wait for it."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._channel = Channel(connection)
@@ -64,9 +64,12 @@ class Control:
         place = None if path is None else _place(path)
         self._send("offer", str(origin.name), place, bool(fan_out), None, origin.to_dict())
 
-    def withdraw(self, path: StrPath) -> None:
-        """Forget every offer of this path, or of this URL."""
-        self._send("withdraw", os.fspath(path), _absolute(path))
+    def withdraw(self, source: str) -> bool:
+        """Forget every offer of this path or URL. False if there was none."""
+        from vinecache.naming.origins.origin import local_path
+
+        path = (local_path(source) if "://" in source else None) or source
+        return bool(self._ask("withdraw", source, _absolute(path)))
 
     def flush(self) -> None:
         """Return when the service has every offer."""
@@ -81,8 +84,8 @@ class Control:
         except OSError:
             raise TransientError("the vinecache service has stopped") from None
 
-    def _ask(self, command: str) -> Any:
-        self._send(command)
+    def _ask(self, *message: Any) -> Any:
+        self._send(*message)
         try:
             answer = self._channel.receive()
         except OSError:
@@ -106,4 +109,5 @@ def _place(path: StrPath) -> tuple[bytes, tuple[int, int] | None, int, int]:
 def _absolute(path: StrPath) -> bytes:
     """Unlike `abspath`, this keeps `link/..` as the file system reads it."""
     encoded = os.fsencode(path)
-    return encoded if os.path.isabs(encoded) else os.path.join(os.getcwdb(), encoded)
+    whole = encoded if os.path.isabs(encoded) else os.path.join(os.getcwdb(), encoded)
+    return whole if b".." in whole.split(b"/") else os.path.normpath(whole)

@@ -11,6 +11,7 @@ MAX_BATCH = 16384  # Digests in one request.
 MAX_CAUSE = 1000  # Characters of a reported failure.
 LARGE = 16 << 20  # From this size on, a file is resumable and its fan-out is limited.
 MAX_PART = 1 << 20  # Of a listing.
+FAILURE_KINDS = ("changed", "permanent", "transient", "crowded")
 
 FRAME = struct.Struct(">BQ")
 

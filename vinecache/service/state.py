@@ -23,19 +23,18 @@ class State:
         self.activity = Activity()
         self.digests: dict[str, Cachename] = {}  # What url- and task- names produced.
 
-    def obey(self, channel: Channel, **questions: Callable[[], object]) -> None:
+    def obey(self, channel: Channel, **questions: Callable[..., object]) -> None:
         """Carry out a `Control`'s commands until it goes away."""
-        questions["flush"] = lambda: None
+        questions |= {"flush": lambda: None, "withdraw": self.catalog.withdraw}
         commands: dict[str, Callable[..., None]] = {
             "offer": self._offer,
-            "withdraw": self.catalog.withdraw,
             "show": self._show,
         }
         with closing(channel), suppress(ConnectionError):
             while message := channel.receive():
                 command, *arguments = message
                 if command in questions:
-                    channel.send(questions[command]())
+                    channel.send(questions[command](*arguments))
                 else:
                     commands[command](*arguments)
 
