@@ -21,6 +21,7 @@ from bench.harness import Row, medians, timed
 from bench.inputs import big_file, conda_env, small_files
 from vinecache import Namer
 from vinecache.naming.algorithms import ALGORITHMS, digest_of
+from vinecache.naming.scan import scan_tree
 from vinecache.naming.stamps import SECOND, WRITEBACK
 
 VINECACHE = str(Path(sys.executable).with_name("vinecache"))
@@ -211,9 +212,13 @@ def scale(work: str, whole: Path, tenth: Path, scratch: Path) -> Row:
 
 def start_up(scratch: Path) -> Row:
     small = big_file(scratch, 1024)
+    # As a user has it, with no setting: finding the cache folder is part of the cost.
+    environment = {key: value for key, value in os.environ.items() if key != "VINECACHE_DIR"}
+    environment["XDG_CACHE_HOME"] = str(scratch / "start-up-cache")
+    command = [VINECACHE, "name", str(small)]
     times = medians(
         {
-            "ours": program(VINECACHE, "name", small, cache=scratch / "start-up-cache"),
+            "ours": timed(lambda: subprocess.check_output(command, env=environment)),
             "python": program(sys.executable, "-c", "pass"),
         },
         21,
@@ -234,8 +239,7 @@ def run(scratch: Path) -> Iterable[Row]:
     yield start_up(scratch)
     yield from one_file(scratch)
     yield from throughput(scratch)
-    with Namer(scratch / "start-up-cache") as namer:
-        tree = namer.tree(environment)
+    tree = scan_tree(environment, "blake3")
     work = f"a conda environment ({tree.files:,} files, {tree.size / 1e6:.0f} MB), no index"
     yield from cold_tree(work, environment, scratch, {"stock": 8, "dirhash": 3})
     work = "100,000 files of 0.2 to 8 kB, no index, index written"

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -235,3 +236,30 @@ with watching(root):
 """
     command = ["unshare", "--mount", sys.executable, "-c", code, root]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+
+
+@pytest.mark.system
+def test_another_users_files_are_trusted_late_and_watched_by_stat():
+    code = """
+import mmap, os, sys
+from pathlib import Path
+from tests.naming.test_watching import *
+root = Path(sys.argv[1], "tree")
+with open(root / "d/b", "r+b") as stream:
+    view = mmap.mmap(stream.fileno(), 0)
+Namer(root.parent / "loads-the-libraries").path(root)
+os.seteuid(65534)
+scan = WatchedScan(bytes(root), lambda: 100)
+hashing = Hashing("blake3", Index(str(root.parent / "cache")))
+for value in b"123":
+    view[0] = value
+    next_tick()
+    scan.catch_up(hashing)
+    assert str(scan.tree(scan.root, "blake3").name) == reference_name(root)
+assert bytes(root / "d") in scan.swept
+"""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        write_tree(Path(folder, "tree"), TREE)
+        command = [sys.executable, "-c", code, folder]
+        subprocess.run(command, check=True, cwd=Path(__file__).parents[2])

@@ -104,7 +104,7 @@ def _mapped(
         return None
     constructor(algorithm)  # Imported once here, not in every fork.
     try:
-        helper = Helper(_hash_windows, (descriptor, size, algorithm), descriptor)
+        helper = Helper(_hash_windows, (descriptor, size, algorithm), (descriptor,), can_fork())
     except OSError:
         return None
     with helper:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from importlib import import_module
-from typing import Any, NoReturn, TypeVar
+from typing import IO, Any, NoReturn, TypeVar, cast
 
 from vinecache.errors import VinecacheError
 
@@ -50,17 +50,21 @@ def can_fork() -> bool:
 class Helper:
     """Runs a generator in another process. Iterating gives what it yielded before it ended.
 
-    OSError if it cannot be started. Of our descriptors, only `shared` is sure to be open there.
+    OSError if it cannot be started. Of our descriptors, only `shared` are sure to be open there.
     """
 
     def __init__(
-        self, generator: Callable[..., Iterator[Any]], arguments: tuple[Any, ...], shared: int
+        self,
+        generator: Callable[..., Iterator[Any]],
+        arguments: tuple[Any, ...],
+        shared: tuple[int, ...],
+        fork: bool,
     ) -> None:
         reading, writing = os.pipe()
         self._stream = os.fdopen(reading, "rb")
         call = (generator.__module__, generator.__name__, arguments, writing)
         try:
-            self._end = _fork(call, reading) if can_fork() else _spawn(call, (shared, writing))
+            self._end = _fork(call, reading) if fork else _spawn(call, (*shared, writing))
         except BaseException:
             self._stream.close()
             raise
@@ -104,11 +108,9 @@ def _fork(call: tuple[Any, ...], unused: int) -> Callable[[], None]:
 
 def _spawn(call: tuple[Any, ...], descriptors: tuple[int, ...]) -> Callable[[], None]:
     import subprocess
-    import threading
 
     home = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     path = [*(entry for entry in map(str, sys.path) if os.path.isabs(entry)), home]
-    request = marshal.dumps((path, *call))
     process = subprocess.Popen(
         [sys.executable or "", "-I", "-S", "-c", _BOOT],
         stdin=subprocess.PIPE,
@@ -116,20 +118,13 @@ def _spawn(call: tuple[Any, ...], descriptors: tuple[int, ...]) -> Callable[[], 
         stderr=subprocess.DEVNULL,
         pass_fds=descriptors,
     )
-    feeder = threading.Thread(target=process.communicate, args=[request], daemon=True)
+    with suppress(BrokenPipeError), cast(IO[bytes], process.stdin) as request:
+        request.write(marshal.dumps((path, *call)))
 
     def end() -> None:
         process.kill()
-        if feeder.ident:
-            feeder.join()
-        else:
-            process.communicate()
+        process.wait()
 
-    try:
-        feeder.start()
-    except RuntimeError as error:
-        end()
-        raise OSError(str(error)) from error
     return end
 
 
@@ -193,46 +188,74 @@ def _with_helpers(
     run: Callable[[int], None],
 ) -> dict[int, T]:
     """We and the helpers draw tickets from one pipe, so nobody waits for a helper to start."""
+    step = len(jobs) // _TICKETS + 1
+    batches = [jobs[start : start + step] for start in range(first, len(jobs), step)]
     results: dict[int, T] = {}
     with ExitStack() as stack:
         tickets, writing = os.pipe()
         stack.callback(os.close, tickets)
-        step = len(jobs) // _TICKETS + 1
-        starts = range(first, len(jobs), step)
-        os.write(writing, b"".join(ticket.to_bytes(2) for ticket in range(len(starts))))
+        os.write(writing, b"".join(ticket.to_bytes(2) for ticket in range(len(batches))))
         os.set_blocking(tickets, False)
         os.close(writing)
-        plan = (tickets, first, step, len(jobs))
-        arguments = (function.__module__, function.__name__, list(jobs), plan, os.getpid())
         helpers = []
-        with suppress(OSError):  # Out of processes or memory: fewer will do.
+        with suppress(OSError):  # Out of processes, memory or space: fewer will do.
+            fork = can_fork()
+            shelf, places = (None, batches) if fork else _shelve(batches, stack)
+            arguments = (
+                function.__module__,
+                function.__name__,
+                tickets,
+                shelf,
+                places,
+                os.getpid(),
+            )
+            shared = (tickets,) if shelf is None else (tickets, shelf)
             for _ in range(count):
-                helpers.append(stack.enter_context(Helper(_work, arguments, tickets)))
-        missing = len(jobs) - first
-        for number in _draw(*plan):
-            run(number)
-            missing -= 1
+                helpers.append(stack.enter_context(Helper(_work, arguments, shared, fork)))
+        left = len(batches)
+        for ticket in _draw(tickets):
+            for offset in range(len(batches[ticket])):
+                run(first + ticket * step + offset)
+            left -= 1
         for helper in helpers:
-            if len(results) < missing:
-                results |= next(iter(helper), {})
+            for ticket, answers in next(iter(helper), {}).items() if left else ():
+                results |= {
+                    first + ticket * step + offset: each for offset, each in answers.items()
+                }
+                left -= 1
     return results
 
 
-def _draw(tickets: int, first: int, step: int, end: int) -> Iterator[int]:
+def _shelve(batches: Sequence[Any], stack: ExitStack) -> tuple[int, Sequence[Any]]:
+    """A file of the batches, and the size and offset of each, so that no helper needs them all."""
+    import tempfile
+
+    shelf = stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+    places, offset = [], 0
+    for batch in batches:
+        size = shelf.write(marshal.dumps(batch))  # A batch cut short fails, and is run here.
+        places.append((size, offset))
+        offset += size
+    return shelf.fileno(), places
+
+
+def _draw(tickets: int) -> Iterator[int]:
     with suppress(BlockingIOError):
         while ticket := os.read(tickets, 2):
-            start = first + int.from_bytes(ticket) * step
-            yield from range(start, min(start + step, end))
+            yield int.from_bytes(ticket)
 
 
 def _work(
-    module: str, name: str, jobs: list[tuple[Any, ...]], plan: tuple[int, ...], parent: int
-) -> Iterator[dict[int, Any]]:
+    module: str, name: str, tickets: int, shelf: int | None, places: Sequence[Any], parent: int
+) -> Iterator[dict[int, dict[int, Any]]]:
     function = getattr(import_module(module), name)
-    results = {}
-    for number in _draw(*plan):
+    results: dict[int, dict[int, Any]] = {}
+    for ticket in _draw(tickets):
         if os.getppid() != parent:
             return
-        with suppress(OSError, VinecacheError):
-            results[number] = function(*jobs[number])
+        batch = places[ticket] if shelf is None else marshal.loads(os.pread(shelf, *places[ticket]))
+        answers = results[ticket] = {}
+        for offset, job in enumerate(batch):
+            with suppress(OSError, VinecacheError):
+                answers[offset] = function(*job)
     yield results
