@@ -91,11 +91,11 @@ class Cluster:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1 if "--single-shot" in flags else 0)
             process.terminate()
-            try:
-                process.wait(20)
-            finally:
-                process.kill()
-                process.wait()
+            # On a busy machine vine_worker can fail to kill a task, and then waits for it.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(8)
+            process.kill()
+            process.wait()
 
     @contextmanager
     def run(self, workers=1, flags=(), kind=vine.Manager, **options):

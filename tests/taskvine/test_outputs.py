@@ -89,8 +89,8 @@ def test_a_lost_temp_is_made_again(cluster):
     with cluster.manager() as manager:
         run, temps = Run(manager, []), (manager.declare_temp(), manager.declare_temp())
         with cluster.worker(manager.port):
-            outputs = {"f": temps[0], "d": temps[1]}
-            run.finish(run.task("echo file > f; mkdir d; echo tree > d/f", outputs=outputs))
+            run.finish(run.task("echo file > f", outputs={"f": temps[0]}))
+            run.finish(run.task("mkdir d; echo tree > d/f", outputs={"d": temps[1]}))
         run.until(lambda: manager.stats.workers_connected == 0)
         with cluster.worker(manager.port, node="other"):
             assert run.see(temps[1], "cat in/f") == "tree\n"

@@ -6,13 +6,13 @@ from vinecache.taskvine import native  # isort: skip  # noqa: F401  It explains 
 
 import ndcctools.taskvine as _stock
 
-from vinecache.taskvine.dask import DaskVine
+from vinecache.taskvine.dask_executor import DaskVine
 from vinecache.taskvine.factory import Factory
-from vinecache.taskvine.files import File
+from vinecache.taskvine.file import File
 from vinecache.taskvine.futures import FutureFunctionCall, FuturePythonTask, FuturesExecutor
 from vinecache.taskvine.manager import Manager
 from vinecache.taskvine.reporting import CacheStats
-from vinecache.taskvine.tasks import FunctionCall, LibraryTask, PythonTask, Task
+from vinecache.taskvine.task import FunctionCall, LibraryTask, PythonTask, Task
 
 DaskVineDag = _stock.DaskVineDag
 PythonTaskNoResult = _stock.PythonTaskNoResult

@@ -8,13 +8,13 @@ from ndcctools.taskvine import cvine
 from vinecache.errors import VinecacheError, one_line
 from vinecache.naming.names import Unnameable
 from vinecache.taskvine.depot import Depot
-from vinecache.taskvine.files import BufferFile, PathFile, Production, TempFile, signature_at
+from vinecache.taskvine.file import BufferFile, PathFile, Production, TempFile, signature_at
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.native import NativeFile
 from vinecache.taskvine.outputs import Landing, Outputs, place
 from vinecache.taskvine.plan import Mount
 from vinecache.taskvine.producers import files_read
-from vinecache.taskvine.tasks import Outcome
+from vinecache.taskvine.task import Outcome
 
 if TYPE_CHECKING:
     from vinecache.taskvine.memoizing import Memoizer
@@ -106,6 +106,6 @@ def _unmade(job: Job, mount: Mount, why: str) -> None:
     left = signature_at(file.path) if isinstance(file, PathFile) else None
     file.unmade = f"{file.label}: {why}", left
     for waiter in job.waiters:
-        for read in files_read(waiter.plan.inputs):
+        for read in () if waiter.finished else files_read(waiter.plan.inputs):
             if read.place == file.place:
                 read.unmade = file.unmade

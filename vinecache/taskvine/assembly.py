@@ -7,7 +7,7 @@ from ndcctools.taskvine import cvine
 from vinecache.service.wire import FEATURE
 from vinecache.taskvine.delivery import Delivery, Mounted, attach, flatten
 from vinecache.taskvine.depot import Depot
-from vinecache.taskvine.files import TempFile
+from vinecache.taskvine.file import TempFile
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.libraries import Library
 from vinecache.taskvine.native import NativeTask, address_of

@@ -6,7 +6,7 @@ import ndcctools.taskvine as stock
 
 from vinecache.service.wire import Level
 from vinecache.taskvine import recipes
-from vinecache.taskvine.files import (
+from vinecache.taskvine.file import (
     BufferFile,
     File,
     MinitaskFile,
@@ -16,7 +16,7 @@ from vinecache.taskvine.files import (
     UrlFile,
 )
 from vinecache.taskvine.plan import Plan
-from vinecache.taskvine.tasks import Task, adopt
+from vinecache.taskvine.task import Task, adopt
 
 Cache = bool | str | None
 _LEVELS = {level.name.lower(): level for level in Level}

@@ -8,7 +8,7 @@ from ndcctools.taskvine import cvine
 from vinecache.naming.names import Cachename, one_off_name
 from vinecache.service.wire import Entry, Level
 from vinecache.taskvine import scripts
-from vinecache.taskvine.files import Signature, signature_at
+from vinecache.taskvine.file import Signature, signature_at
 from vinecache.taskvine.native import NativeFile, NativeTask
 from vinecache.taskvine.plan import SNAPSHOT, Plan
 from vinecache.taskvine.sources import Source
@@ -83,8 +83,8 @@ def by_minitask(
 ) -> Delivery:
     """Have the worker make it: `body` leaves it as PRODUCT, or fails."""
     name, shared = wire_name(source), source.level > Level.TASK
-    entry = name if shared and isinstance(source.name, Cachename) else None
-    plan = Plan(scripts.minitask(body, entry, shared, source.executable))
+    keep = shared and isinstance(source.name, Cachename)
+    plan = Plan(scripts.minitask(body, name, keep, shared, source.executable))
     plan.environment = environment or {}
     task = NativeTask.create(plan.command)
     attach(task, plan, parts)

@@ -20,8 +20,8 @@ from vinecache.taskvine.delivery import (
     peer_flags,
     wire_name,
 )
-from vinecache.taskvine.files import File, MinitaskFile, PathFile, Production, TempFile
-from vinecache.taskvine.native import NativeFile, replica_count
+from vinecache.taskvine.file import File, MinitaskFile, PathFile, Production, TempFile
+from vinecache.taskvine.native import NativeFile
 from vinecache.taskvine.plan import Plan
 from vinecache.taskvine.sources import Source
 
@@ -44,10 +44,6 @@ def _identity(source: Source) -> Hashable:
     parts = tuple(map(_identity, source.parts))
     facts = source.level, source.executable, source.file.shareable
     return source.name, facts, source.path, source.signature, location, made, parts
-
-
-def _already_on_workers(name: str) -> NativeFile:
-    return NativeFile(cvine.VINE_URL, "", name, Level.WORKFLOW)
 
 
 class Depot:
@@ -102,7 +98,7 @@ class Depot:
         if production and production.packed and production.native:
             yield Delivery(production.native, Level.FOREVER)
         elif flags & cvine.VINE_FIXED_LOCATION and isinstance(file, PathFile) and file.replica:
-            yield Delivery(_already_on_workers(file.replica), Level.FOREVER)
+            yield Delivery(NativeFile.on_workers(file.replica), Level.FOREVER)
         for part in source.parts:  # TaskVine remakes lost temps for tasks, not for minitasks.
             if part.production and part.production.native:
                 yield Delivery(part.production.native, Level.FOREVER)
@@ -153,7 +149,9 @@ class Depot:
         if source.data is not None:
             return self._pusher.copy(source)
         wire = wire_name(source)
-        holders = 0 if wire in self._prepared else replica_count(self._manager, wire)
+        holders = (
+            0 if wire in self._prepared else NativeFile.on_workers(wire).replicas(self._manager)
+        )
         if holders and holders >= self._workers():
             return self._pusher.placeholder(source)
         return self._pusher.tree(source) if source.tree else self._pusher.file(source)
@@ -230,7 +228,7 @@ class Depot:
             if self._uses[name] <= 0:
                 del self._uses[name]
                 lasting = delivery.level is Level.FOREVER
-                if clear and not lasting and replica_count(self._manager, name):
+                if clear and not lasting and delivery.native.replicas(self._manager) != 0:
                     delivery.native.undeclare(self._manager)
 
     def forget(self, file: File) -> None:
@@ -251,7 +249,7 @@ class Depot:
 
     def replace_replica(self, file: PathFile, name: str | None) -> None:
         if file.replica:
-            _already_on_workers(file.replica).undeclare(self._manager)
+            NativeFile.on_workers(file.replica).undeclare(self._manager)
         file.replica = name
 
     def on_workers(self, file: File) -> NativeFile | None:
@@ -261,7 +259,7 @@ class Depot:
         if delivery := self._kept.get(file):
             return delivery.native
         if isinstance(file, PathFile) and file.replica:
-            return _already_on_workers(file.replica)
+            return NativeFile.on_workers(file.replica)
         return None
 
     def prune(self, native: NativeFile) -> None:

@@ -16,7 +16,7 @@ from vinecache.taskvine.arrivals import Arrivals
 from vinecache.taskvine.assembly import Assembler
 from vinecache.taskvine.delivery import Mounted
 from vinecache.taskvine.depot import Depot
-from vinecache.taskvine.files import Production, TempFile
+from vinecache.taskvine.file import Production, TempFile
 from vinecache.taskvine.job import Job, count_users
 from vinecache.taskvine.libraries import Library
 from vinecache.taskvine.native import NativeTask, address_of
@@ -27,7 +27,7 @@ from vinecache.taskvine.push import Pusher
 from vinecache.taskvine.recovery import Recovery
 from vinecache.taskvine.route import Route
 from vinecache.taskvine.sources import Resolver, Source
-from vinecache.taskvine.tasks import Outcome, Task
+from vinecache.taskvine.task import Outcome, Task
 
 if TYPE_CHECKING:
     from vinecache.taskvine.memoizing import Memoizer
@@ -320,6 +320,10 @@ class Dispatcher:
         job.task._outcome = Outcome("cancelled")
         self._arrivals.none(job, f"task {job.number}, which produces it, was cancelled")
         self._finish(job)
+        del (
+            job.task,
+            job.plan,
+        )  # Queues may hold the job longer than the user holds the task.
         return 1
 
     def fail(self, job: Job, cause: str, result: str = "input missing") -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter, OrderedDict
 
-from vinecache.taskvine.tasks import Task
+from vinecache.taskvine.task import Task
 
 
 class Finished:

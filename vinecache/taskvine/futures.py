@@ -3,24 +3,17 @@
 from typing import Any
 
 import ndcctools.taskvine as stock
-from ndcctools.taskvine.futures import as_completed, wait
 
 from vinecache.taskvine.factory import Factory
-from vinecache.taskvine.files import File
+from vinecache.taskvine.file import File
 from vinecache.taskvine.manager import Manager
 from vinecache.taskvine.rebinding import rebound
-from vinecache.taskvine.tasks import FunctionCall, PythonTask
+from vinecache.taskvine.task import FunctionCall, PythonTask
 
-__all__ = [
-    "FutureFunctionCall",
-    "FuturePythonTask",
-    "FuturesExecutor",
-    "VineFuture",
-    "as_completed",
-    "wait",
-]
 
-VineFuture = stock.VineFuture
+def __getattr__(name: str) -> Any:
+    """The rest is TaskVine's own, such as `wait` and `as_completed`."""
+    return getattr(stock.futures, name)
 
 
 class FuturePythonTask(stock.FuturePythonTask, PythonTask):

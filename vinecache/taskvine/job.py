@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from vinecache.taskvine.files import File, MinitaskFile
+from vinecache.taskvine.file import File, MinitaskFile
 from vinecache.taskvine.native import NativeTask
 from vinecache.taskvine.plan import Mount, Plan
-from vinecache.taskvine.tasks import Task
+from vinecache.taskvine.task import Task
 
 if TYPE_CHECKING:
     from vinecache.memo.results import Result

@@ -8,9 +8,9 @@ from typing import Any
 
 from vinecache.naming.names import Unnameable
 from vinecache.taskvine.delivery import Delivery
-from vinecache.taskvine.files import PathFile
+from vinecache.taskvine.file import PathFile
 from vinecache.taskvine.sources import Source
-from vinecache.taskvine.tasks import Task
+from vinecache.taskvine.task import Task
 
 GENERATED = ("library_code.py", "library_info.clpk")
 

@@ -20,13 +20,12 @@ from vinecache.service.child import ChildService
 from vinecache.taskvine import libraries
 from vinecache.taskvine.declaring import Cache, Declaring, level_of
 from vinecache.taskvine.dispatcher import Dispatcher
-from vinecache.taskvine.files import BufferFile, File, PathFile, TempFile
+from vinecache.taskvine.file import BufferFile, File, PathFile, TempFile
 from vinecache.taskvine.finished import Finished
 from vinecache.taskvine.job import Job, count_users
-from vinecache.taskvine.native import replica_count
 from vinecache.taskvine.rebinding import rebound
 from vinecache.taskvine.reporting import CacheStats
-from vinecache.taskvine.tasks import FunctionCall, LibraryTask, PythonTask, Task, adopt
+from vinecache.taskvine.task import FunctionCall, LibraryTask, PythonTask, Task, adopt
 
 log = logging.getLogger("vinecache")
 
@@ -350,7 +349,7 @@ class Manager(Declaring):
 
     def get_file_replica_count(self, file: File) -> int:
         native = self._dispatcher.depot.on_workers(file)
-        return replica_count(self._dispatcher.address, native.name) if native else 0
+        return (native and native.replicas(self._dispatcher.address)) or 0
 
     def fetch_file(self, file: File) -> str | None:
         """As in TaskVine, the text up to the first NUL; `file.contents()` then has the bytes."""

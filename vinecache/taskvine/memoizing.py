@@ -16,7 +16,7 @@ from vinecache.naming.documents import TaskDocument, output_name
 from vinecache.naming.namer import Namer
 from vinecache.naming.names import Cachename, Unnameable
 from vinecache.taskvine import outputs
-from vinecache.taskvine.files import (
+from vinecache.taskvine.file import (
     BufferFile,
     PathFile,
     Production,
@@ -28,7 +28,7 @@ from vinecache.taskvine.job import Job
 from vinecache.taskvine.libraries import GENERATED, Library, reachable
 from vinecache.taskvine.plan import Mount, Plan
 from vinecache.taskvine.sources import Source, document_of
-from vinecache.taskvine.tasks import FunctionCall, Outcome, PythonTask
+from vinecache.taskvine.task import FunctionCall, Outcome, PythonTask
 
 RETURN_VALUE = "/return value"  # No mount name starts with a slash.
 Facts = dict[str, str]

@@ -17,7 +17,6 @@ except ImportError as error:
 
 # PyDLL keeps the GIL, as TaskVine's own bindings do: the library is not thread-safe.
 _library = ctypes.PyDLL(_cvine.__file__)
-_REPLICA_READY = 1
 _MARK = cvine.VINE_RESULT_STDOUT_MISSING  # A result that every other one overrides.
 
 
@@ -40,7 +39,10 @@ _file_contents = _bind("vine_file_contents", _pointer, _pointer)
 _fetch_file = _bind("vine_fetch_file", _pointer, _pointer, _pointer)
 _declare = _bind("vine_manager_declare_file", _pointer, _pointer, _pointer)
 _undeclare = _bind("vine_undeclare_file", None, _pointer, _pointer)
-_replicas = _bind("vine_file_replica_table_count_replicas", c_int, _pointer, _text, c_int)
+# Versions without this one keep workers that have left in their tables, so nothing can count.
+_replicas = None
+if hasattr(_library, "vine_file_replica_count"):
+    _replicas = _bind("vine_file_replica_count", c_int, _pointer, _pointer)
 _task_create = _bind("vine_task_create", _pointer, _text)
 _task_copy = _bind("vine_task_copy", _pointer, _pointer)
 _task_delete = _bind("vine_task_delete", None, _pointer)
@@ -62,11 +64,6 @@ _install_library = _bind("vine_manager_install_library", None, _pointer, _pointe
 def address_of(handle: Any) -> int:
     """The address behind one of TaskVine's SWIG handles."""
     return int(getattr(handle, "this", handle))
-
-
-def replica_count(manager: int, name: str) -> int:
-    """How many connected workers hold this name."""
-    return int(_replicas(manager, name.encode(), _REPLICA_READY))
 
 
 class NativeTask:
@@ -176,6 +173,15 @@ class NativeFile:
     @property
     def size(self) -> int:
         return int(_file_size(self.address))
+
+    @classmethod
+    def on_workers(cls, name: str) -> "NativeFile":
+        """Stands for something that only workers have."""
+        return cls(cvine.VINE_URL, "", name, cvine.VINE_CACHE_LEVEL_WORKFLOW)
+
+    def replicas(self, manager: int) -> int | None:
+        """How many connected workers have it or are getting it, if TaskVine can tell."""
+        return None if _replicas is None else int(_replicas(manager, self.address))
 
     def declare(self, manager: int) -> None:
         """Enter it into the manager's table, which takes a reference of its own."""

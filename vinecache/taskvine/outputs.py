@@ -13,8 +13,8 @@ from vinecache.errors import VinecacheError
 from vinecache.naming.names import one_off_name
 from vinecache.service.wire import Level
 from vinecache.taskvine import scripts
-from vinecache.taskvine.files import BufferFile, PathFile, TempFile, remove_path
-from vinecache.taskvine.native import NativeFile, NativeTask, replica_count
+from vinecache.taskvine.file import BufferFile, PathFile, TempFile, remove_path
+from vinecache.taskvine.native import NativeFile, NativeTask
 from vinecache.taskvine.plan import Mount
 
 log = logging.getLogger("vinecache")
@@ -83,7 +83,7 @@ class Outputs:
 
     def arrived(self, landing: Landing) -> bool:
         if not landing.path:
-            return bool(landing.native.size or replica_count(self._manager, landing.native.name))
+            return bool(landing.native.size) or landing.native.replicas(self._manager) != 0
         self._unpack(landing)
         return os.path.exists(landing.path)
 

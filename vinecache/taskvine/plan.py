@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ndcctools.taskvine import cvine
 
-from vinecache.taskvine.files import File, PathFile, Unlinker
+from vinecache.taskvine.file import File, PathFile, Unlinker
 
 CONTEXT_PREFIX = "__vine_env_"
 SNAPSHOT = "cctools-monitorevents.json"  # Where the resource monitor looks.

@@ -5,7 +5,7 @@ import os
 from collections.abc import Hashable, Iterator
 from operator import attrgetter
 
-from vinecache.taskvine.files import File, MinitaskFile, PathFile
+from vinecache.taskvine.file import File, MinitaskFile, PathFile
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.plan import Mount
 

@@ -14,7 +14,7 @@ from vinecache.naming.names import Cachename, one_off_name
 from vinecache.service.wire import Level
 from vinecache.taskvine import scripts
 from vinecache.taskvine.delivery import Delivery, Mounted, by_minitask, peer_flags, wire_name
-from vinecache.taskvine.files import remove_path, signature_at
+from vinecache.taskvine.file import remove_path, signature_at
 from vinecache.taskvine.native import NativeFile
 from vinecache.taskvine.sources import Source
 

@@ -3,7 +3,7 @@
 import os
 from shlex import quote
 
-from vinecache.taskvine.files import File
+from vinecache.taskvine.file import File
 from vinecache.taskvine.plan import Plan, mount
 
 OUTPUT = "output"

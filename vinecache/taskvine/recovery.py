@@ -13,9 +13,9 @@ from vinecache.naming.names import Cachename
 from vinecache.service.child import Failure
 from vinecache.service.wire import Level
 from vinecache.taskvine.delivery import Delivery
-from vinecache.taskvine.files import UrlFile
+from vinecache.taskvine.file import UrlFile
 from vinecache.taskvine.job import Job
-from vinecache.taskvine.native import NativeTask, replica_count
+from vinecache.taskvine.native import NativeTask
 from vinecache.taskvine.sources import Source
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class Recovery:
     def _examine(self, job: Job) -> None:
         manager = self._dispatcher.address
         fallible = [delivery for delivery in job.deliveries if delivery.fallible]
-        missing = [one for one in fallible if not replica_count(manager, one.native.name)]
+        missing = [one for one in fallible if not one.native.replicas(manager)]
         if job.given:
             self._unbench()
             self._dispatcher.fail(job, "its own inputs did not arrive", "forsaken")

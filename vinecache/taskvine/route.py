@@ -8,7 +8,7 @@ from vinecache.service.wire import MARKER
 from vinecache.taskvine import scripts
 from vinecache.taskvine.depot import needs_route
 from vinecache.taskvine.job import Job
-from vinecache.taskvine.native import replica_count
+from vinecache.taskvine.native import NativeFile
 from vinecache.taskvine.plan import Plan
 
 if TYPE_CHECKING:
@@ -58,7 +58,8 @@ class Route:
             self.pull = False
         if not self.pull or self._warned:
             return
-        strangers = dispatcher.stats().workers_connected - replica_count(dispatcher.address, MARKER)
+        ours = NativeFile.on_workers(MARKER).replicas(dispatcher.address)
+        strangers = 0 if ours is None else dispatcher.stats().workers_connected - ours
         self._strangers_since = (self._strangers_since or now) if strangers > 0 else None
         if self._strangers_since and now - self._strangers_since > _GRACE_SECONDS:
             self._warned = True

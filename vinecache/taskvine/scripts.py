@@ -39,17 +39,19 @@ def build(command: str, output: str) -> str:
     )
 
 
-def minitask(body: str, entry: str | None, shared: bool, executable: bool | None) -> str:
-    """Accept what `body` leaves as PRODUCT. With an `entry`, our workers also keep it."""
+def minitask(body: str, name: str, keep: bool, shared: bool, executable: bool | None) -> str:
+    """Accept what `body` leaves as PRODUCT. With `keep`, our workers also put it in a store."""
     steps = [f"({body}\n) || exit", _SYSTEM_TOOLS]
     if executable is not None:
         steps += [f"test -d {PRODUCT} || chmod a{'+' if executable else '-'}x {PRODUCT} || exit"]
     if shared:
         steps += [f"find {PRODUCT} -type f -exec chmod a-w {{}} + || exit"]
-    if entry:
-        steps.insert(0, f"test -n {_HOOK} && {_HOOK} restore {entry} {ACCEPTED} && exit")
-        steps += [f"test -z {_HOOK} || {_HOOK} keep {entry} {PRODUCT} || test $? != 3 || exit"]
-    return "; ".join([*steps, f"mv {PRODUCT} {ACCEPTED}"])
+    if keep:
+        steps.insert(0, f"test -n {_HOOK} && {_HOOK} restore {name} {ACCEPTED} && exit")
+        steps += [f"test -z {_HOOK} || {_HOOK} keep {name} {PRODUCT} || test $? != 3 || exit"]
+    script = "; ".join([*steps, f"mv {PRODUCT} {ACCEPTED}"])
+    # The worker of TaskVine 7.10 crashes if a minitask has failed and this file is missing.
+    return f'({script}) || {{ s=$?; echo "exit status $s" > ../transfer/{name}.error; exit $s; }}'
 
 
 def writable(body: str) -> str:

@@ -15,7 +15,7 @@ from vinecache.naming.namer import Namer
 from vinecache.naming.names import Cachename, Unnameable
 from vinecache.naming.tree import Tree
 from vinecache.service.wire import Level
-from vinecache.taskvine.files import (
+from vinecache.taskvine.file import (
     BufferFile,
     File,
     MinitaskFile,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ndcctools.taskvine as stock
 from ndcctools.taskvine import cvine
 
-from vinecache.taskvine.files import File, ReturnValueFile
+from vinecache.taskvine.file import File, ReturnValueFile
 from vinecache.taskvine.plan import SNAPSHOT, Plan, mount
 
 if TYPE_CHECKING:
