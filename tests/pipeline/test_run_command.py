@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import signal
+import socket
 from contextlib import suppress
 
 import pytest
@@ -132,3 +133,12 @@ def test_a_terminal_gets_progress_bars(project):
         assert counts(run.stdout.read())["count"] == (2, 0, 0, 0)
     os.close(ours)
     assert b"count" in shown and b"2/2" in shown
+
+
+def test_a_port_that_is_taken_is_one_line(project):
+    project.write({"pipeline.toml": EXAMPLE})
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        done = project.cli("run", "--port", str(port))
+    assert done.returncode == 1
+    assert done.stderr == f"vinecache: cannot listen on port {port}: Address already in use\n"

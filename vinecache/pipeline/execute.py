@@ -30,7 +30,7 @@ from vinecache.pipeline.records import (
 )
 from vinecache.pipeline.sandbox import CALL, LOG, MISSING_DATA_STATUS, WORK, Finished, Job, Runner
 from vinecache.pipeline.sources import KEPT_CHANGING
-from vinecache.pipeline.stored import retire, stored_output
+from vinecache.pipeline.stored import copy_out, retire
 from vinecache.pipeline.work import Attempts, Outcome, Stale
 from vinecache.store.store import Missing
 
@@ -82,7 +82,7 @@ class Executor:
                     self._finish(finished)
 
     def _open(self) -> Runner:
-        self._scratch = tempfile.mkdtemp(prefix="vinecache-run-")
+        self._scratch = tempfile.mkdtemp(prefix="vinecache-pipeline-")
         self._cleanup.callback(sandbox.remove, self._scratch)
         if self._port is None:
             from vinecache.pipeline.local import LocalRunner
@@ -145,8 +145,7 @@ class Executor:
 
     def _copy(self, parent: str, wanted: Mapping[str, Record]) -> None:
         if parent not in self._sources:
-            for path, record in wanted.items():
-                self._results.restore(stored_output(self._results, record), path)
+            copy_out(self._results, wanted)
             return
         try:
             loaded = self._sources[parent].load([record.entity for record in wanted.values()])

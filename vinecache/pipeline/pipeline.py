@@ -45,7 +45,9 @@ class Pipeline:
             raise PipelineError(f"name: the upstream pipeline is also called {name!r}")
         self.structure = model.plain("structure", structure)
         self.upstream = upstream
-        self.cache_dir = settings.cache_dir(cache_dir or (upstream.cache_dir if upstream else None))
+        self.cache_dir: str = settings.cache_dir(
+            cache_dir or (upstream.cache_dir if upstream else None)
+        )
         self.sources: dict[str, Source] = {}
         self.resources: dict[str, Resource] = {}
         self.steps: dict[str, Step] = {}

@@ -19,7 +19,7 @@ from vinecache.naming.namer import Namer
 from vinecache.naming.names import Cachename
 from vinecache.pipeline.ledger import Ledger
 from vinecache.pipeline.records import State, chunks, label
-from vinecache.pipeline.stored import stored_output
+from vinecache.pipeline.stored import copy_out
 from vinecache.pipeline.survey import FOLDER, LINK, contents, survey
 
 log = logging.getLogger("vinecache")
@@ -196,7 +196,7 @@ class Publisher:
                 path = label(step, entity)
                 if record.output.startswith("file-"):
                     with _replacing(f"{self._root}/{path}", self._root) as partial:
-                        self._results.restore(stored_output(self._results, record), partial)
+                        copy_out(self._results, {partial: record})
                     del missing[path]
         for path, what in missing.items():  # What lies inside trees.
             if what != FOLDER:

@@ -31,11 +31,13 @@ class VineRunner:
         self._vine: Any = vine
         self._scratch = scratch
         try:
-            self._manager = self._vine.Manager(
-                port, run_info_path=f"{scratch}/vine", cache_dir=cache_dir, memoize=False
-            )
-        except Exception as error:
-            raise VinecacheError(f"cannot listen on port {port}: {error}") from None
+            socket.create_server(("", port)).close()  # TaskVine would not tell the cause.
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+            raise VinecacheError(f"cannot listen on port {port}: {cause}") from None
+        self._manager = self._vine.Manager(
+            port, run_info_path=f"{scratch}/vine", cache_dir=cache_dir, memoize=False
+        )
         log.warning(
             "waiting for workers; start them with: vinecache-worker %s %d",
             socket.gethostname(),

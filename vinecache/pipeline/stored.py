@@ -1,6 +1,10 @@
 """From a record to its bytes."""
 
+import os
+from collections.abc import Mapping
+
 from vinecache.errors import ChangedError
+from vinecache.memo.records import write_all
 from vinecache.memo.results import Output, Results
 from vinecache.naming.names import Cachename
 from vinecache.pipeline.model import OUTPUT
@@ -16,6 +20,24 @@ def stored_output(results: Results, record: Record) -> Output:
     if not results.store.has(name):
         raise ChangedError(f"the result {name} has left the cache; run the pipeline again")
     return Output(name, 0, None)  # Only an inline output's size is ever read.
+
+
+def copy_out(results: Results, wanted: Mapping[str, Record]) -> None:
+    """To new paths that nobody else looks at yet, so they need not appear atomically."""
+    outputs: dict[str, Output] = {}
+    for path, record in wanted.items():
+        if record.output not in outputs:
+            outputs[record.output] = stored_output(results, record)
+        name, _, data = outputs[record.output]
+        if data is None:
+            results.store.materialise(name, path, private=True)
+            continue
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        descriptor = os.open(path, flags, 0o777 if name.executable else 0o666)
+        try:
+            write_all(descriptor, data)
+        finally:
+            os.close(descriptor)
 
 
 def retire(results: Results, output: Output) -> None:
