@@ -5,6 +5,7 @@ import threading
 from collections.abc import Generator, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from vinecache.errors import ChangedError
 from vinecache.naming.algorithms import digest_of
@@ -16,8 +17,9 @@ from vinecache.service.protocol import MAX_PART, NotOffered, Tag, frame
 VERSIONS_KEPT = 4  # Of one path or URL.
 
 _MAX_SUPERSEDED = 100_000
-_MIN_PART = 32 << 10
-_PART_BOUNDARY = b"\xc3\x5a"  # Digests hold it about once in 2,000 entries.
+_WHOLE_BELOW = 64 << 10
+_MIN_PART = 8 << 10
+_ENTRIES_A_PART = 512
 
 
 class Place(NamedTuple):
@@ -117,13 +119,17 @@ class Offer:
 
 def split_listing(listing: bytes) -> list[bytes]:
     """Cut where the content says so, so that an added entry moves no later cut."""
-    parts, start = [], 0
-    while start < len(listing):
-        end = listing.find(_PART_BOUNDARY, start + _MIN_PART, start + MAX_PART)
-        end = start + MAX_PART if end < 0 else end
-        parts.append(listing[start:end])
-        start = end
-    return parts
+    if len(listing) < _WHOLE_BELOW:
+        return [listing]
+    parts, start, end = [], 0, 0
+    # Lengths put a NUL before every entry's name, and splitting is ten times faster than decoding.
+    for piece in listing.split(b"\0"):
+        end += len(piece) + 1
+        chosen = len(piece) > 4 and not crc32(piece) % _ENTRIES_A_PART
+        if end - start >= (_MIN_PART if chosen else MAX_PART):
+            parts.append(listing[start:end])
+            start = end
+    return [*parts, listing[start:]]
 
 
 class Catalog:

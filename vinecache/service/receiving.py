@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import cycle
 from typing import TypeVar
 
-from vinecache.errors import ChangedError, VinecacheError
+from vinecache.errors import ChangedError, TransientError, VinecacheError
 from vinecache.naming.names import Cachename
 from vinecache.service.client import Dropped, Remote, Reply
 from vinecache.service.protocol import FRAME, LARGE, Tag
@@ -77,7 +77,10 @@ def receive_file(
             start = incoming.offset
             persist(lambda: _continue(incoming, remote, path), lambda: incoming.offset)
             moved = incoming.offset - start
-            incoming.commit()
+            try:
+                incoming.commit()
+            except TransientError as error:  # Either the old part was wrong, or the new one.
+                raise ChangedError(str(error)) from None
 
     with_second_opinion(attempt)
     return moved
