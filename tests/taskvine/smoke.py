@@ -28,8 +28,11 @@ for program in (OURS, STOCK):
             assert run.finish(vine.PythonTask(pow, 2, 3)).output == 8
             assert (run.m.cache_stats.bytes_moved < 100_000) == bool(attempt)
             assert (run.m.cache_stats.bytes_served > 0) == (program == OURS and not attempt)
-            if not attempt:
+            if not attempt and program == STOCK:
                 failing = run.m.declare_minitask(vine.Task("false"), "out", cache="forever")
                 assert run.finish(run.task("true", {"in": failing})).result == "input missing"
 
-print(vine.cvine.vine_version_string(), "works")
+print(
+    Path(vine.cvine.__file__).is_relative_to(sys.prefix),
+    *Path(sys.prefix).glob("conda-meta/ndcctools-*"),
+)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -203,4 +204,4 @@ def test_the_oldest_supported_taskvine(tmp_path):
     script = Path(__file__).with_name("smoke.py")
     command = [oldest / "python", script, tmp_path, libraries, ROOT, ROOT / "worker"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.stdout.splitlines()[-1:] == ["7.10.0 works"], done.stdout + done.stderr
+    assert re.search(r"^True .*/ndcctools-7\.10\.0-", done.stdout, re.MULTILINE), done.stderr

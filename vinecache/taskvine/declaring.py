@@ -1,4 +1,4 @@
-"""The manager's `declare_*` methods. None of them reads or sends anything."""
+"""The manager's methods for files. Declaring one reads and sends nothing."""
 
 import os
 
@@ -15,26 +15,16 @@ from vinecache.taskvine.file import (
     Unlinker,
     UrlFile,
 )
+from vinecache.taskvine.lifecycle import Cache, Lifecycle, level_of
 from vinecache.taskvine.plan import Plan
+from vinecache.taskvine.remaking import fetch_temp
 from vinecache.taskvine.task import Task, adopt
 
-Cache = bool | str | None
-_LEVELS = {level.name.lower(): level for level in Level}
 _REMOTE = "nothing tells whether its source has changed"
 
 
-def level_of(cache: Cache) -> Level:
-    if cache is True:
-        return Level.WORKFLOW
-    if cache and cache not in _LEVELS:
-        raise ValueError(f"{cache} is not a valid cache level")
-    return _LEVELS[cache] if cache else Level.TASK
-
-
-class Declaring(stock.Manager):
-    _min_level = Level.TASK
+class Declaring(Lifecycle):
     _for_python_task = False
-    _unlinkers: dict[File, Unlinker]
 
     def _level(self, cache: Cache) -> Level:
         level = level_of(cache)
@@ -153,3 +143,34 @@ class Declaring(stock.Manager):
         peer_transfer: bool = True,
     ) -> File:
         return self._recipe(recipes.chirp(server, source, ticket, env), cache, _REMOTE)
+
+    def undeclare_file(self, file: File | None) -> None:
+        if file is None:
+            return
+        file.undeclared = True
+        self._unlinkers.pop(file, None)
+        if self._open and not file.users:
+            self._open.depot.forget(file)
+
+    def prune_file(self, file: File) -> None:
+        native = self._dispatcher.depot.on_workers(file)
+        if native and not file.users:
+            self._dispatcher.depot.prune(native)
+
+    def get_file_replica_count(self, file: File) -> int:
+        native = self._dispatcher.depot.on_workers(file)
+        return (native and native.replicas(self._dispatcher.address)) or 0
+
+    def fetch_file(self, file: File) -> str | None:
+        """As in TaskVine, the text up to the first NUL; `file.contents()` then has the bytes."""
+        data: bytes | None
+        if isinstance(file, TempFile):
+            data = fetch_temp(self._dispatcher, file)
+        elif isinstance(file, BufferFile):
+            data = file.data
+        elif isinstance(file, PathFile):
+            data = file.contents() if os.path.isfile(file.path) else None
+        else:
+            native = self._dispatcher.depot.on_workers(file)
+            data = native.fetch(self._dispatcher.address) if native else None
+        return None if data is None else data.partition(b"\0")[0].decode(errors="surrogateescape")

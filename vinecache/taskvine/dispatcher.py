@@ -16,7 +16,6 @@ from vinecache.taskvine.arrivals import Arrivals
 from vinecache.taskvine.assembly import Assembler
 from vinecache.taskvine.delivery import Mounted
 from vinecache.taskvine.depot import Depot
-from vinecache.taskvine.file import Production, TempFile
 from vinecache.taskvine.job import Job, count_users
 from vinecache.taskvine.libraries import Library
 from vinecache.taskvine.native import NativeTask, address_of
@@ -25,8 +24,9 @@ from vinecache.taskvine.plan import Mount, Plan
 from vinecache.taskvine.producers import Producers
 from vinecache.taskvine.push import Pusher
 from vinecache.taskvine.recovery import Recovery
+from vinecache.taskvine.remaking import remake, unmade_temp
 from vinecache.taskvine.route import Route
-from vinecache.taskvine.sources import Resolver, Source
+from vinecache.taskvine.sources import Resolver
 from vinecache.taskvine.task import Outcome, Task
 
 if TYPE_CHECKING:
@@ -156,6 +156,7 @@ class Dispatcher:
             resolver = Resolver(self._namer, self._staging)
             while self._fresh:
                 batch, self._fresh = self._fresh, []
+                resolver.begin_batch()
                 self._name(batch, resolver)
             end = time.monotonic()
             self._next_naming = end + min(10 * (end - start), 5) if end - start > 0.002 else 0.0
@@ -230,45 +231,10 @@ class Dispatcher:
                     resolver.written(mount.file)
                 self._finish(job)
                 return
-        if self.memoizer and (unmade := _unmade_temp(job.sources)):
-            job.wait_for(self.remake(unmade))
+        if self.memoizer and (unmade := unmade_temp(job.sources)):
+            job.wait_for(remake(self, unmade))
         else:
             self._named.append(job)
-
-    def remake(self, production: Production) -> Job:
-        """Run the producer of a temp whose result was reused, now that its bytes are needed."""
-        recorded = production.producer
-        if recorded is None or self.memoizer is None:
-            raise VinecacheError("temp file: it was undeclared")
-        if recorded.remade_by is None or recorded.remade_by.finished:
-            job = recorded.remade_by = Job(Task(recorded.plan.command), recorded.plan)
-            self.memoizer.note_remake(recorded)
-            job.remakes, job.facts, job.own_mounts = recorded, recorded.facts, recorded.own_mounts
-            job.needs_library, job.on_end = recorded.needs_library, self._remade
-            count_users(job.plan.inputs, 1, self.depot.forget)
-            self._fresh.append(job)
-        return recorded.remade_by
-
-    def fetch_temp(self, file: TempFile) -> bytes | None:
-        made = file.production
-        if made is None or made.packed or file.undeclared:
-            return None
-        if made.data is None and made.native is None:
-            again = self.remake(made)
-            while not again.finished:
-                self.turn(1)
-        if made.data is None and made.native and not made.packed:
-            made.data = made.native.fetch(self.address)
-            if self.memoizer and made.data is not None:
-                self.memoizer.record_fetched(made)
-        return made.data
-
-    def _remade(self, job: Job) -> None:
-        count_users(job.plan.inputs, -1, self.depot.forget)
-        if not (job.task.successful() and job.complete):
-            status = job.task.std_output or f"{job.task.result}, exit status {job.task.exit_code}"
-            for waiter in job.waiters:
-                self.fail(waiter, f"temp file: its producer had to run again: {status.strip()}")
 
     # Giving to TaskVine
 
@@ -387,13 +353,3 @@ class Dispatcher:
         for holder in (self.jobs, self.released, self.libraries, self.recovery.watched):
             holder.clear()
         self._fresh, self._named, self._delayed = [], [], []
-
-
-def _unmade_temp(sources: tuple[Source, ...]) -> Production | None:
-    for source in sources:
-        made = source.production
-        if made and made.native is None and not (made.data is not None and source.file.internal):
-            return made
-        if found := _unmade_temp(source.parts):
-            return found
-    return None

@@ -22,8 +22,7 @@ _MARK = cvine.VINE_RESULT_STDOUT_MISSING  # A result that every other one overri
 
 def _bind(symbol: str, returns: Any, *takes: Any) -> Any:
     if not hasattr(_library, symbol):
-        version = cvine.vine_version_string()
-        raise ImportError(f"ndcctools {version} lacks {symbol}: use a version from 7.10 to 7.16")
+        raise ImportError(f"this ndcctools lacks {symbol}: use a version from 7.10 to 7.16")
     function = getattr(_library, symbol)
     function.restype, function.argtypes = returns, takes
     return function

@@ -64,7 +64,7 @@ class Pusher:
             assert isinstance(source.name, Cachename)
             if digest_of(source.name.basis, data).hex() != source.name.hex:
                 raise _changed(source)
-        mode = (0o555 if source.executable else 0o444) | (0 if source.level else 0o200)
+        mode = (0o500 if source.executable else 0o400) | (0 if source.level else 0o200)
         path = path or self.new_path()
         self.stage(data, mode, path)
         return self._staged(path, wire_name(source), source.level, peer_flags(source), len(data))

@@ -43,7 +43,7 @@ def minitask(body: str, name: str, keep: bool, shared: bool, executable: bool | 
     """Accept what `body` leaves as PRODUCT. With `keep`, our workers also put it in a store."""
     steps = [f"({body}\n) || exit", _SYSTEM_TOOLS]
     if executable is not None:
-        steps += [f"test -d {PRODUCT} || chmod a{'+' if executable else '-'}x {PRODUCT} || exit"]
+        steps += [f"test -d {PRODUCT} || chmod {'u+x' if executable else 'a-x'} {PRODUCT} || exit"]
     if shared:
         steps += [f"find {PRODUCT} -type f -exec chmod a-w {{}} + || exit"]
     if keep:

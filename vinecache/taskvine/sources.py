@@ -118,15 +118,19 @@ class Resolver:
         if asked := [url for url in urls if url not in self._origins]:
             self._origins.update(zip(asked, self._namer.origins(asked), strict=True))
 
-    def written(self, file: File) -> None:
-        """Forget what was seen of a file that has just been produced."""
+    def begin_batch(self) -> None:
+        """Hits may have restored files since the last batch. Only untouched trees stay known."""
         self._sources.clear()
-        if isinstance(file, PathFile):
-            inside = file.place + "/"
-            self._stats.pop(file.path, None)
-            self._names.pop(file.path, None)
-            for top in [top for top in self._trees if _overlap(top + "/", inside)]:
-                del self._trees[top]
+        self._stats.clear()
+        self._names.clear()
+
+    def written(self, file: File) -> None:
+        if isinstance(file, PathFile) and self._trees:
+            place = os.path.realpath(file.path)
+            if os.path.isdir(place):
+                self._trees.clear()
+            while len(place) > 1:
+                self._trees.pop(place := os.path.dirname(place), None)
 
     def source(self, file: File, named: bool, keep: bool = False) -> Source:
         """Raises OSError or VinecacheError if the content cannot be had."""
@@ -173,7 +177,7 @@ class Resolver:
         if stat.S_ISDIR(info.st_mode):
             if file.leftovers:
                 path = self._without(path, file.leftovers)
-            place = os.path.normpath(path)
+            place = os.path.realpath(path)
             if place not in self._trees:
                 self._trees[place] = self._namer.tree(path)
             tree = self._trees[place]
@@ -256,7 +260,3 @@ class Resolver:
                 name = file.one_offs.setdefault(names, Unnameable(f"{file.label}: {reason}"))
                 level = min(level, Level.WORKFLOW)
         return Source(file, level, name, executable=executable, parts=parts)
-
-
-def _overlap(one: str, other: str) -> bool:
-    return one.startswith(other) or other.startswith(one)

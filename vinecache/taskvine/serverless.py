@@ -1,0 +1,60 @@
+"""The manager's methods for libraries."""
+
+from typing import Any
+
+import ndcctools.taskvine as stock
+
+from vinecache.taskvine import libraries
+from vinecache.taskvine.declaring import Declaring
+from vinecache.taskvine.job import count_users
+from vinecache.taskvine.rebinding import rebound
+from vinecache.taskvine.task import LibraryTask, Task, adopt
+
+
+class Serverless(Declaring):
+    def install_library(self, task: LibraryTask) -> None:
+        if not isinstance(task, stock.LibraryTask):
+            raise TypeError(f"Given task is of type {type(task)}. Please provide a LibraryTask.")
+        ours = adopt(task)
+        name = ours._library_name("get_libray_provided")
+        if name in self._dispatcher.libraries:
+            self.remove_library(name)
+        ours._plan.command = ours.command
+        ours._manager_will_free = False  # TaskVine gets a copy.
+        self._library_table[name] = ours
+        self._dispatcher.libraries[name] = libraries.Library(name, ours)
+        count_users(ours._plan.inputs, 1, self._dispatcher.depot.forget)
+
+    def remove_library(self, name: str) -> None:
+        del self._library_table[name]
+        library = self._dispatcher.libraries.pop(name)
+        self._dispatcher.assembler.uninstall(library)
+        count_users(library.plan.inputs, -1, self._dispatcher.depot.forget)
+
+    def check_library_exists(self, library_name: str) -> bool:
+        library = self._dispatcher.libraries.get(library_name)
+        if library and library.deliveries is None:
+            return True
+        return bool(super().check_library_exists(library_name))
+
+    _generate_library = rebound(
+        stock.Manager.create_library_from_functions, LibraryTask=LibraryTask
+    )
+    create_library_from_command = rebound(
+        stock.Manager.create_library_from_command, LibraryTask=LibraryTask
+    )
+    create_library_from_serverized_files = rebound(
+        stock.Manager.create_library_from_serverized_files, LibraryTask=LibraryTask
+    )
+
+    def create_library_from_functions(
+        self, library_name: str, *functions: Any, **options: Any
+    ) -> Task:
+        task = libraries.freshly_generated(
+            lambda: self._generate_library(library_name, *functions, **options)
+        )
+        if memoizer := self._dispatcher.memoizer:
+            by_name = {function.__name__: function for function in functions}
+            options.pop("poncho_env", None)  # It is among the library's inputs.
+            task._functions = memoizer.library_facts(by_name, sorted(options.items()))
+        return task
