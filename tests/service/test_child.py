@@ -114,6 +114,9 @@ def test_a_large_file_goes_to_two_nodes_at_a_time(service, tmp_path):
                 assert third.line() == b"wait\n"
             assert third.line() == b"crowded\n"
         assert service.fetch(name, tmp_path / "third") == LARGE
+    with pytest.raises(Crowded):  # It was sent here before a peer had the file.
+        service.fetch(name, tmp_path / "late")
+    assert service.fetch(name, tmp_path / "late") == LARGE
 
 
 def test_a_cold_tree_goes_to_one_node_but_an_edit_to_all(service, tmp_path):

@@ -1,11 +1,14 @@
 """How many nodes may fetch one large input from the service. Peers supply the others."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 NODES_FOR_A_FILE = 2
+_LATE_SECONDS = 60
 
 
 class Gate:
@@ -15,14 +18,22 @@ class Gate:
         self._tree = tree
         self._fetching: Counter[str] = Counter()
         self._served: set[str] = set()
+        self._turned_away: set[str] = set()
+        self._late_until = 0.0
         self.someone_left = asyncio.Event()
 
-    def admits(self, node: str) -> bool:
+    def decide(self, node: str) -> Literal["admitted", "wait", "crowded"]:
         if node in self._fetching or node in self._served:
-            return True
-        if self._tree:
-            return not self._fetching and not self._served
-        return len(self._fetching) < NODES_FOR_A_FILE
+            return "admitted"
+        if self._tree:  # Once one node has it, the others are to get it as a pack.
+            return "crowded" if self._fetching or self._served else "admitted"
+        # A node may have been sent here just before a peer got the file. One that comes back has
+        # been sent here again, so TaskVine found no peer for it.
+        late = time.monotonic() < self._late_until and node not in self._turned_away
+        if not late and len(self._fetching) < NODES_FOR_A_FILE:
+            return "admitted"
+        self._turned_away.add(node)
+        return "crowded" if late else "wait"
 
     @contextmanager
     def admitted(self, node: str) -> Iterator[None]:
@@ -35,6 +46,6 @@ class Gate:
             self.someone_left = asyncio.Event()
 
     def note_delivery(self, node: str) -> None:
-        """Once one node has a tree from here, the others are to get it as a pack."""
-        if self._tree and node in self._fetching:
+        if node in self._fetching:
             self._served.add(node)
+            self._late_until = time.monotonic() + _LATE_SECONDS

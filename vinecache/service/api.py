@@ -140,13 +140,13 @@ class Api:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _LOST_NODE_MS)
         response = Response()
         with suppress(ConnectionError):
-            if gate.admits(store):
+            verdict, turn = gate.decide(store), gate.someone_left
+            if verdict == "admitted":
                 with gate.admitted(store):
                     await response.prepare(request)
                     await _repeat(response, b"admitted\n", asyncio.Event())
-            turn = gate.someone_left
             await response.prepare(request)
-            if offer.tree is None:
+            if verdict == "wait":
                 await _repeat(response, b"wait\n", turn)
             await response.write(b"crowded\n")
         return response
