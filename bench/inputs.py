@@ -48,6 +48,9 @@ def conda_env(scratch: Path) -> Path:
         # An installed environment is made of hard links into the package cache.
         shutil.copytree(source or installed, path, symlinks=True)
         shutil.rmtree(installed, ignore_errors=True)
+        for entry in list(path.rglob("*")):
+            if not entry.exists():
+                entry.unlink()  # A dangling link, at which dvc-data stops.
 
     return _once(scratch / "conda-env", make)
 
