@@ -16,7 +16,7 @@ from bench.dispatch import SIDES, double
 from bench.harness import Row, medians
 
 COUNT = 10_000
-ROUNDS = 3
+ROUNDS = 2
 
 
 def finish(manager):

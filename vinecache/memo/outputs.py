@@ -57,7 +57,7 @@ def restore(output: Output, destination: str, store: Store) -> None:
         raise VinecacheError(f"{destination}: is neither a file nor a directory")
     destination = destination.rstrip(os.sep)
     folder = os.path.dirname(destination)
-    if folder and not present:
+    if folder and not present and not os.access(folder, os.F_OK):
         os.makedirs(folder, exist_ok=True)
     draft = os.path.join(folder, f".vinecache-{os.urandom(8).hex()}")
     try:

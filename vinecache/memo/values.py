@@ -40,7 +40,7 @@ MAX_SET_VISITS = 5_000
 Replace = Callable[[object], object]
 
 _LONG = 256  # A longer form is replaced by its digest, so that nesting copies little.
-_VIEWS = type({}.keys()), type({}.values()), type({}.items())
+_VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 # The instances of these modules' classes do not change, and some are cached at will.
 _IMMUTABLE = {"dataclasses", "datetime", "decimal", "fractions", "pathlib", "re", "types", "typing"}
