@@ -20,7 +20,7 @@ from vinecache.errors import VinecacheError
 from vinecache.naming.stamps import LOCAL
 from vinecache.settings import private_dir
 
-LIMIT = 512 << 20  # Bytes: some five million files.
+LIMIT = 512 << 20  # Bytes: some three million files.
 
 _LOCK_WAIT = 1.0  # Seconds, as are the next three.
 _REST = 10.0  # How long a database that failed is left alone.
