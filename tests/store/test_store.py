@@ -177,6 +177,14 @@ def test_after_an_edit_only_that_file_is_missing_and_the_rest_stays_laid_out(sto
     assert store.has(old)
 
 
+def test_a_large_new_tree_takes_what_a_small_store_has(store, tmp_path):
+    store.add_bytes(b"1")
+    store.add_bytes(b"2", executable=True)
+    content = {**{f"f{n}": b"%d" % n for n in range(300)}, "f2": Program(b"2")}
+    _, sent = assemble(store, build(tmp_path / "source", content))
+    assert sorted(map(int, sent)) == [0, *range(3, 300)]
+
+
 def test_identical_files_stay_far_below_the_limit_on_hard_links(store, tmp_path):
     source = build(tmp_path / "source", {f"f{n}": b"" for n in range(1000)})
     store.materialise(assemble(store, source)[0], tmp_path / "out", private=False)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import socket
 import stat
 import subprocess
 
@@ -10,9 +11,10 @@ import pytest
 
 from tests.support.cluster import STOCK, Run
 from tests.support.disks import Link, Program, build, other_file_system, overwrite, small_disk
+from tests.support.origin import Page, ScriptedOrigin
 from tests.support.procs import eventually
 from vinecache import Cachename, Namer
-from vinecache.service.wire import Entry, Level
+from vinecache.service.wire import Entry, Level, Ticket
 from vinecache.store.fsck import fsck
 from vinecache.store.store import Store
 
@@ -135,8 +137,22 @@ def test_a_file_from_a_peer_is_adopted(cluster, tmp_path):
             task.add_feature(node)
             assert run.finish(task).std_output.startswith(SUM)
         assert run.m.cache_stats.bytes_served // MIB == 2
-    [adopted] = (tmp_path / "node2").rglob(f"store/*/objects/*/{Namer().path(path)}")
-    assert adopted.read_bytes() == LARGE
+        store, name = Store(tmp_path / "node2" / "store"), Namer().path(path)
+        eventually(lambda: store.has(name))
+    assert store.read_bytes(name) == LARGE
+
+
+def test_a_url_from_a_peer_is_adopted_under_the_digest_that_the_service_has(cluster, tmp_path):
+    with ScriptedOrigin(tmp_path) as origin, cluster.run(workers=2) as run:
+        url = origin.put("/data", Page(LARGE, {"ETag": '"1"'}))
+        file, name = run.m.declare_url(url, cache="forever"), Namer().url(url)
+        for node in ("node", "node2"):
+            task = run.task("sha256sum < in", {"in": file})
+            task.add_feature(node)
+            assert run.finish(task).std_output.startswith(SUM)
+        adopted = eventually(lambda: Store(tmp_path / "node2" / "store").resolve(name))
+        assert adopted == Namer().buffer(LARGE)
+        assert origin.downloads("/data") == 1
 
 
 def test_an_arrival_with_the_wrong_bytes_is_not_adopted(cluster, store):
@@ -164,14 +180,28 @@ def test_tasks_reach_the_real_curl_and_see_nothing_else_changed(cluster, tmp_pat
 
 
 @pytest.fixture
-def hook(cluster, tmp_path):
-    """Calls the hook of a connected worker, and gives its exit status."""
+def hook_path(cluster):
+    """The hook of a connected worker."""
     with cluster.run() as run:
-        path = run.finish(run.task('printf %s "$VINECACHE_HOOK"')).std_output
-        yield lambda *words: subprocess.call([path, *map(str, words)], cwd=tmp_path)
+        yield run.finish(run.task('printf %s "$VINECACHE_HOOK"')).std_output
 
 
-def test_keep_and_restore(hook, store, tmp_path):
+def test_a_request_ends_when_taskvine_stops_reading_it(hook_path, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        ticket = Ticket("session", "127.0.0.1", silent.getsockname()[1], "token")
+        command = [hook_path, "probe", build(tmp_path / "ticket", ticket.encode())]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as hook, silent.accept()[0] as call:
+            hook.stdout.close()
+            assert hook.wait(60) == 1
+            call.settimeout(3)  # Less than the probe would wait by itself.
+            while call.recv(1 << 16):
+                pass
+
+
+def test_keep_and_restore(hook_path, store, tmp_path):
+    def hook(*words):
+        return subprocess.call([hook_path, *map(str, words)], cwd=tmp_path)
+
     made, odd = (Cachename("task", "blake3", digit * 64) for digit in "12")
     build(tmp_path / "output", TREE)
     assert hook("restore", made, "copy") == 1

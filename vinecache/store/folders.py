@@ -14,6 +14,7 @@ from vinecache.store.records import Records
 from vinecache.store.scratch import Scratch, is_abandoned, names_in, remove
 
 FORMAT = "v1"
+COLLECTION = "collection"  # A lock.
 _PIN = "pin."
 _USER = "user"
 
@@ -43,7 +44,8 @@ class Folders:
     @contextlib.contextmanager
     def pinned(self, name: Cachename) -> Iterator[None]:
         with self.scratch.path(f"{_PIN}{name}") as path:
-            os.close(os.open(path, os.O_CREAT, 0o600))
+            with self.locked(COLLECTION):  # One that is under way would not see this pin.
+                os.close(os.open(path, os.O_CREAT, 0o600))
             yield
 
     @contextlib.contextmanager

@@ -9,7 +9,7 @@ from vinecache.naming.files import hash_file
 from vinecache.naming.listing import Kind
 from vinecache.naming.names import Cachename
 from vinecache.naming.tree import Tree
-from vinecache.store.folders import Folders
+from vinecache.store.folders import COLLECTION, Folders
 from vinecache.store.layout import seal_directory
 from vinecache.store.objects import (
     AnyPath,
@@ -36,7 +36,7 @@ def import_path(
         if expect and tree.name != expect:
             raise mismatch(path, expect, tree.name)
         with folders.pinned(tree.name):
-            add_listings(folders.objects, space, tree)
+            add_listings(folders, space, tree)
             _import_members(folders.objects, space, tree, os.fsencode(path), move)
             record = Record(tree.name, tree.name, tree.size, tree.files)
             folders.records.write(record)
@@ -63,12 +63,13 @@ def import_path(
     return record
 
 
-def add_listings(objects: Objects, space: Space, tree: Tree) -> None:
+def add_listings(folders: Folders, space: Space, tree: Tree) -> None:
     """With these and a pin, a collection spares the tree's files before the tree is recorded."""
-    algorithm = tree.name.basis
-    new = [digest for digest in tree.listings if objects.listing(algorithm, digest) is None]
-    for digest in new:
-        objects.add_data(Cachename("dir", algorithm, digest.hex()), tree.listings[digest])
+    objects, algorithm = folders.objects, tree.name.basis
+    with folders.locked(COLLECTION):
+        new = [digest for digest in tree.listings if objects.listing(algorithm, digest) is None]
+        for digest in new:
+            objects.add_data(Cachename("dir", algorithm, digest.hex()), tree.listings[digest])
     if new:
         space.usage(sum(footprint(len(tree.listings[digest])) for digest in new))
 

@@ -91,6 +91,8 @@ class Assembly:
             was = None
         self._layout = Layout(folders.objects, tree.name, sources)
         try:
+            if not was:
+                self._layout.expect_few_of(tree.files)
             self._layout.fill(path, was)
         except FileNotFoundError:  # A cleaner, or a task, took something out of the checkout.
             raise Missing(tree.name) from None
@@ -117,15 +119,25 @@ class Assembly:
         else:
             os.unlink(path)
 
+    def _put_by_helper(self, name: Cachename, path: bytes) -> bool:
+        """A forked helper may have done our `put`, or have died in the middle of it."""
+        try:
+            info = os.lstat(path)
+        except FileNotFoundError:
+            return False
+        if not is_sealed(info, name.executable):
+            os.unlink(path)
+            return False
+        if info.st_nlink == 1:
+            self._folders.objects.commit(path, name)
+        self._sizes.append(info.st_size)
+        return True
+
     def finish(self) -> None:
         folders, tree, layout = self._folders, self._tree, self._layout
         for name, paths in layout.missing.items():
             for path in paths:
-                if os.access(path, os.F_OK):  # A forked helper has put it there.
-                    if not is_sealed(info := os.lstat(path), name.executable):
-                        raise Missing(name)
-                    self._sizes.append(info.st_size)
-                elif not layout.place(name, path):
+                if not (self._put_by_helper(name, path) or layout.place(name, path)):
                     raise Missing(name)
         if layout.size + sum(self._sizes) != tree.size:
             drop_damaged(folders.objects, tree.name)

@@ -82,9 +82,15 @@ class Layout:
         self._private = private
         self._unsealed: list[bytes] = []
         self._unchecked: list[tuple[bytes, bytes, int]] = []  # Path, digest and depth.
+        self._present: set[str] | None = None
         self.missing: dict[Cachename, list[bytes]] = {}
         self.size = 0
         self.taken_bytes = 0  # Added to the store from `sources`.
+
+    def expect_few_of(self, files: int) -> None:
+        """Listing a small store once is cheaper than asking it in vain for each of many files."""
+        if not self._sources:
+            self._present = self._objects.digests(most=files)
 
     def fill(self, path: str, was: Cachename | None = None) -> None:
         """Lay the tree out at `path`, which is free, or holds what was once the tree `was`."""
@@ -125,14 +131,14 @@ class Layout:
 
     def _add(self, directory: bytes, entries: Iterable[Entry], depth: int) -> None:
         self._unsealed.append(directory)
-        prefix, algorithm = directory + b"/", self._tree.basis
+        prefix, algorithm, present = directory + b"/", self._tree.basis, self._present
         for entry in entries:
             path = prefix + entry.name
             if entry.kind in _MODES:
                 name = member_name(algorithm, entry)
                 if name in self.missing:
                     self.missing[name].append(path)
-                elif not self.place(name, path):
+                elif (present and name.hex not in present) or not self.place(name, path):
                     self.missing[name] = [path]
             elif entry.kind is Kind.LINK:
                 os.symlink(entry.value, path)

@@ -6,6 +6,7 @@ fixed mtime. Any write breaks the seal, so one `stat` shows whether it can be ha
 
 import contextlib
 import errno
+import itertools
 import os
 import stat
 from collections.abc import Iterator
@@ -123,6 +124,14 @@ class Objects:
         for shard in SHARDS:
             for name in names_in(f"{self.directory}/{shard}"):
                 yield f"{self.directory}/{shard}/{name}"
+
+    def digests(self, most: int) -> set[str] | None:
+        """The hex of every object, or None if one shard suggests that there are over `most`."""
+        sample = most // len(SHARDS)
+        with os.scandir(f"{self.directory}/{SHARDS[0]}") as shard:
+            if next(itertools.islice(shard, sample, None), None):
+                return None
+        return {path.removesuffix("-x").rpartition("-")[2] for path in self.paths()}
 
     def sealed(self, name: Cachename) -> os.stat_result | None:
         """The object's status, if it is there and its seal is whole."""

@@ -7,7 +7,7 @@ import time
 from typing import NamedTuple
 
 from vinecache.naming.names import Cachename
-from vinecache.store.folders import Folders
+from vinecache.store.folders import COLLECTION, Folders
 from vinecache.store.objects import BLOCK, footprint
 from vinecache.store.scratch import names_in, remove
 
@@ -95,9 +95,15 @@ class Space:
 
     def collect(self, limit: int, shortfall: int = 0) -> Collected:
         """Evict until at most `limit` bytes are left, and at least `shortfall` bytes went."""
+        self._folders.prepare()
+        self._folders.sweep_abandoned()
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):  # The disk may be too full even for a lock.
+                stack.enter_context(self._folders.locked(COLLECTION))
+            return self._collect(limit, shortfall)
+
+    def _collect(self, limit: int, shortfall: int) -> Collected:
         folders, started = self._folders, time.time()
-        folders.prepare()
-        folders.sweep_abandoned()
         estimate = self.usage()
         # Objects are listed before their names, so one that arrives meanwhile is never an orphan.
         sizes, partials = self._contents()

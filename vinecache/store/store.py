@@ -243,7 +243,7 @@ class Store:
         self.folders.prepare()
         others = [source.folders.objects for source in sources if source.usage()]
         with self.folders.pinned(tree.name), self.folders.scratch.path() as path:
-            add_listings(self._objects, self.space, tree)
+            add_listings(self.folders, self.space, tree)
             assembly = Assembly(self.folders, tree, others, path)
             self.space.make_room(assembly.missing_bytes, len(assembly.missing))
             self.space.usage(assembly.taken_bytes)

@@ -37,8 +37,8 @@ class Adopter(FileSystemEventHandler):
         self._seen: dict[Entry, tuple[int, int]] = {}
         self._noticing = threading.Lock()
 
-    def run_until_closed(self, pipe: int) -> None:
-        def stop_when_closed() -> None:
+    def run_until_told(self, pipe: int) -> None:
+        def stop_when_told() -> None:
             os.read(pipe, 1)
             self._sweep()
             self._arrivals.put(None)
@@ -48,7 +48,7 @@ class Adopter(FileSystemEventHandler):
             observer.schedule(self, self._workspace.cache, event_filter=[FileClosedEvent])
             observer.start()
         self._sweep()
-        threading.Thread(target=stop_when_closed, daemon=True).start()
+        threading.Thread(target=stop_when_told, daemon=True).start()
         while True:
             try:
                 arrival = self._arrivals.get(timeout=_SWEEP_SECONDS)

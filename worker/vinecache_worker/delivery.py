@@ -96,7 +96,7 @@ class Delivery:
         from vinecache.service.fetch import fetch
 
         stores, private = self._run.stores, entry.level is Level.TASK
-        stores[Level.WORKFLOW].folders.prepare()
+        # A store for one task is made where it goes with the workflow, should we be killed.
         with stores[Level.WORKFLOW].folders.scratch.path() as temporary:
             store = stores.get(entry.level) or Store(temporary)
             others = [other for other in stores.values() if other is not store]

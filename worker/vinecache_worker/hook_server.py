@@ -1,6 +1,7 @@
 """The launcher's end of the hook. Each request gets a forked process, so it can be cancelled."""
 
 import contextlib
+import gc
 import os
 import selectors
 import signal
@@ -70,6 +71,7 @@ class HookServer:
     def _serve(self, client: socket.socket, answer: Answer) -> None:
         for other in (self._listener, *self._clients - {client}):
             other.close()
+        gc.disable()  # It would scan a large tree's entries again and again, and we end soon.
         status, message = answer()
         with contextlib.suppress(OSError):
             client.send(bytes([status]) + message.encode(errors="backslashreplace")[:_MAX_MESSAGE])

@@ -102,22 +102,21 @@ class Supervisor:
     def serve(self) -> int:
         importlib.import_module("vinecache.service.fetch")  # Once, for all children.
         stopped, stop = os.pipe()
-        adopter = processes.fork(partial(self._adopt, stopped, stop))
+        adopter = processes.fork(partial(self._adopt, stopped))
+        janitor = processes.fork(clear_abandoned_runs)
         self._listen_for_signals()
         status = self._loop()
         self._hook.cancel_all()
-        with contextlib.suppress(OSError):
-            os.write(stop, b".")
-            os.waitpid(adopter, 0)
+        os.write(stop, b".")
+        for child in (adopter, janitor):
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(child, 0)
         return status
 
-    def _adopt(self, stopped: int, stop: int) -> None:
+    def _adopt(self, stopped: int) -> None:
         from vinecache_worker.adoption import Adopter
 
-        os.close(stop)
-        with contextlib.suppress(OSError):
-            clear_abandoned_runs()
-        Adopter(self._run, self._delivery).run_until_closed(stopped)
+        Adopter(self._run, self._delivery).run_until_told(stopped)
 
     def _listen_for_signals(self) -> None:
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
