@@ -2,6 +2,7 @@
 
 import os
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -202,3 +203,19 @@ def test_a_task_can_have_more_inputs_than_a_worker_fetches_at_once(any_cluster, 
 def test_a_mount_outside_the_sandbox_is_refused(cluster, name):
     with cluster.manager() as manager, pytest.raises(ValueError, match="invalid file description"):
         vine.Task("true").add_input(manager.declare_buffer("x"), name)
+
+
+def test_an_uncached_input_of_many_tasks_is_staged_and_sent_once(any_cluster, tmp_path):
+    def staged(run):
+        return sum(path.stat().st_size for path in Path(run.m.staging_directory).glob("once-*"))
+
+    large = write(tmp_path / "large", bulky("large", 3_000_000))
+    with any_cluster.run() as run:
+        buffer = run.m.declare_buffer(bulky("buffer", 100_000))
+        tasks = [run.task("true", {"a": buffer, "b": run.m.declare_file(large)}) for _ in range(8)]
+        run.submit(*tasks)
+        run.until(lambda: any(task.state == "DONE" for task in tasks))
+        assert staged(run) < 2 * 100_000
+        run.drain()
+        assert staged(run) < 100_000
+        assert run.m.cache_stats.bytes_moved < 2 * 3_000_000

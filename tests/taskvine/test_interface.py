@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ndcctools.taskvine as stock
@@ -146,7 +147,7 @@ def test_ids_tags_priorities_and_stats_are_the_users_own(cluster, tmp_path):
 def test_tasks_are_cancelled_wherever_they_are(cluster):
     with cluster.run() as run:
         temp = run.m.declare_temp()
-        running = run.task("sleep 100", outputs={"out": temp})
+        running = run.task("sleep 6", outputs={"out": temp})
         held, orphaned = run.task("true", {"in": temp}), run.task("true", {"in": temp})
         queued = vine.Task("true", cores=64, tag="too large")
         run.submit(running, held, orphaned)
@@ -164,6 +165,17 @@ def test_a_hungry_manager_is_sated_by_tasks_that_it_has_not_released(cluster):
     with cluster.manager() as manager:
         while manager.hungry():
             assert manager.submit(vine.Task("true")) < 1000
+        consumer = vine.Task("cat in", inputs={manager.declare_temp(): "in"})
+        manager.submit(consumer)
+        assert not manager.hungry() and consumer.state == "READY"
+
+
+def test_threads_may_submit_while_another_waits(cluster):
+    with cluster.manager() as manager, ThreadPoolExecutor(4) as threads:
+        waiting = threads.submit(manager.wait_for_task_id, 300, 60)
+        ids = threads.map(lambda n: manager.submit(vine.PythonTask(abs, n)), range(300))
+        assert sorted(ids) == list(range(1, 301))
+        assert manager.cancel_all() == 300 and waiting.result().result == "cancelled"
 
 
 def test_passwords_and_tls_cover_the_service_too(cluster, tmp_path):

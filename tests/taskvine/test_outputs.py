@@ -148,3 +148,34 @@ def test_unlink_when_done_waits_for_every_task_that_needs_the_path(cluster, tmp_
         assert run.finish(task).std_output == "data"
         del task
         assert not path.exists()
+
+
+def test_a_leftover_that_the_user_rewrites_is_passed_on(any_cluster, tmp_path):
+    for name in ("sub/old", "rewritten", "gone/old"):
+        write(tmp_path / "d" / name, "old\n")
+    with any_cluster.run() as run:
+        folder = run.m.declare_file(tmp_path / "d")
+        run.finish(run.task("mkdir -p d/sub; echo new > d/sub/new", outputs={"d": folder}))
+        write(tmp_path / "d" / "rewritten", "by the user\n")
+        assert run.see(folder, "cd in; find . | sort") == ".\n./rewritten\n./sub\n./sub/new\n"
+
+
+def test_temps_cross_workers_without_peer_transfers(cluster):
+    with cluster.run(workers=2) as run:
+        run.m.disable_peer_transfers()
+        temp = run.m.declare_temp()
+        tasks = run.task("echo made > out", outputs={"out": temp}), run.task("cat in", {"in": temp})
+        for task, node in zip(tasks, ("node", "node2"), strict=True):
+            task.add_feature(node)
+        assert run.finish(*tasks).std_output == "made\n"
+
+
+def test_a_copy_of_the_sandbox_is_writable_and_holds_no_token(cluster, tmp_path):
+    with cluster.run() as run:
+        shared = run.m.declare_buffer(bulky("shared"), cache=True)
+        outputs = {name: run.m.declare_file(tmp_path / name) for name in ("copy", "all.tar")}
+        run.finish(run.task("cp in copy; tar cf all.tar .vinecache-*", {"in": shared}, outputs))
+        token = run.m._dispatcher.service.ticket.token.encode()
+    archive = (tmp_path / "all.tar").read_bytes()
+    assert b".vinecache-ticket" in archive and token not in archive
+    assert (tmp_path / "copy").stat().st_mode & 0o200

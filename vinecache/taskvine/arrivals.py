@@ -11,7 +11,7 @@ from vinecache.taskvine.depot import Depot
 from vinecache.taskvine.file import BufferFile, PathFile, Production, TempFile, signature_at
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.native import NativeFile
-from vinecache.taskvine.outputs import Landing, Outputs, place
+from vinecache.taskvine.outputs import Landing, Outputs
 from vinecache.taskvine.plan import Mount
 from vinecache.taskvine.producers import files_read
 from vinecache.taskvine.task import Outcome
@@ -46,7 +46,7 @@ class Arrivals:
                 if not arrived:
                     _unmade(job, mount, f"task {job.number} did not produce it")
                 elif isinstance(file, PathFile | BufferFile):
-                    place(landing.path, file)
+                    self._outputs.place(landing.path, file)
                     kept.add(landing.native)
                     file.unmade = None
                     if isinstance(file, PathFile) and file.level:
@@ -87,7 +87,7 @@ class Arrivals:
             )
         else:
             production = Production(Unnameable("its temp file comes from an unrecorded task"))
-        production.guards = [read.guard for read in job.plan.inputs if read.guard]
+        production.guards = [*job.anchors, *(read.guard for read in job.plan.inputs if read.guard)]
         if not job.remakes or file.undeclared:
             file.produced(production)
         if production.native is not None:

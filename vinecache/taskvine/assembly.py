@@ -41,6 +41,7 @@ class Assembler:
             command, job.landings = self._outputs.attach(native, outputs, command, shell)
         if shell and command != plan.command:
             native.set_command(command)
+        job.anchors = tuple([one.anchor for one in deliveries if one.anchor])
         # TaskVine itself removes a task's own uncached inputs.
         job.deliveries = tuple(
             [one for one in deliveries if one.level or one.fallible or one.is_part]

@@ -1,6 +1,8 @@
 """The manager's methods for files. Declaring one reads and sends nothing."""
 
 import os
+import threading
+from typing import Any
 
 import ndcctools.taskvine as stock
 
@@ -16,6 +18,7 @@ from vinecache.taskvine.file import (
     UrlFile,
 )
 from vinecache.taskvine.lifecycle import Cache, Lifecycle, level_of
+from vinecache.taskvine.locking import locked
 from vinecache.taskvine.plan import Plan
 from vinecache.taskvine.remaking import fetch_temp
 from vinecache.taskvine.task import Task, adopt
@@ -24,7 +27,12 @@ _REMOTE = "nothing tells whether its source has changed"
 
 
 class Declaring(Lifecycle):
-    _for_python_task = False
+    _finalizing_thread: int | None = None
+
+    @property
+    def _for_python_task(self) -> bool:
+        """Whether the caller is a Python task that declares its function, arguments or result."""
+        return self._finalizing_thread == threading.get_ident()
 
     def _level(self, cache: Cache) -> Level:
         level = level_of(cache)
@@ -32,11 +40,12 @@ class Declaring(Lifecycle):
 
     def _finalize(self, task: Task) -> None:
         task.manager = self
-        self._for_python_task = isinstance(task, stock.PythonTask)
+        if isinstance(task, stock.PythonTask):
+            self._finalizing_thread = threading.get_ident()
         try:
             task.submit_finalize()
         finally:
-            self._for_python_task = False
+            self._finalizing_thread = None
 
     def declare_file(
         self,
@@ -80,6 +89,7 @@ class Declaring(Lifecycle):
             raise TypeError(f"url {url} is not a str")
         return UrlFile(url, checksum, self._level(cache), peer_transfer)
 
+    @locked
     def declare_minitask(
         self,
         minitask: Task,
@@ -144,6 +154,7 @@ class Declaring(Lifecycle):
     ) -> File:
         return self._recipe(recipes.chirp(server, source, ticket, env), cache, _REMOTE)
 
+    @locked
     def undeclare_file(self, file: File | None) -> None:
         if file is None:
             return
@@ -152,6 +163,7 @@ class Declaring(Lifecycle):
         if self._open and not file.users:
             self._open.depot.forget(file)
 
+    @locked
     def prune_file(self, file: File) -> None:
         native = self._dispatcher.depot.on_workers(file)
         if native and not file.users:
@@ -161,6 +173,7 @@ class Declaring(Lifecycle):
         native = self._dispatcher.depot.on_workers(file)
         return (native and native.replicas(self._dispatcher.address)) or 0
 
+    @locked
     def fetch_file(self, file: File) -> str | None:
         """As in TaskVine, the text up to the first NUL; `file.contents()` then has the bytes."""
         data: bytes | None
@@ -174,3 +187,11 @@ class Declaring(Lifecycle):
             native = self._dispatcher.depot.on_workers(file)
             data = native.fetch(self._dispatcher.address) if native else None
         return None if data is None else data.partition(b"\0")[0].decode(errors="surrogateescape")
+
+    def disable_peer_transfers(self) -> Any:
+        self._dispatcher.outputs.peer_transfers = False
+        return super().disable_peer_transfers()
+
+    def enable_peer_transfers(self) -> Any:
+        self._dispatcher.outputs.peer_transfers = True
+        return super().enable_peer_transfers()

@@ -8,7 +8,7 @@ from ndcctools.taskvine import cvine
 from vinecache.naming.names import Cachename, one_off_name
 from vinecache.service.wire import Entry, Level
 from vinecache.taskvine import scripts
-from vinecache.taskvine.file import Signature, signature_at
+from vinecache.taskvine.file import Signature, Unlinker, signature_at
 from vinecache.taskvine.native import NativeFile, NativeTask
 from vinecache.taskvine.plan import SNAPSHOT, Plan
 from vinecache.taskvine.sources import Source
@@ -30,7 +30,7 @@ class Delivery:
     placeholder = False  # Good only for workers that have it already.
     parts: tuple[Mounted, ...] = ()
     is_part = False
-    anchor: object = None  # Keeps a staged file for as long as the service may need it.
+    anchor: Unlinker | None = None  # Its staged file.
 
     def __init__(self, native: NativeFile, level: Level) -> None:
         self.native = native

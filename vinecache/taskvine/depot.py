@@ -22,7 +22,7 @@ from vinecache.taskvine.delivery import (
 )
 from vinecache.taskvine.file import File, MinitaskFile, PathFile, Production, TempFile
 from vinecache.taskvine.native import NativeFile
-from vinecache.taskvine.plan import Plan
+from vinecache.taskvine.plan import Mount, Plan
 from vinecache.taskvine.sources import Source
 
 log = logging.getLogger("vinecache")
@@ -34,6 +34,8 @@ def needs_route(source: Source) -> bool:
         reports_digest = source.level > Level.TASK and isinstance(source.name, Cachename)
         return reports_digest or any(map(needs_route, source.parts))
     if source.production or not isinstance(source.name, Cachename):
+        return False
+    if source.data is not None and source.level is Level.TASK:
         return False
     return bool(source.tree or source.origin or source.size > push.SMALL_BYTES)
 
@@ -65,6 +67,7 @@ class Depot:
         self._explained: set[str] = set()
         self._prepared: set[str] = set()
         self.bytes_named = 0
+        self.readers: Counter[Hashable] = Counter()  # Users by place, through any declaration.
 
     @property
     def ticket(self) -> Mounted:
@@ -72,8 +75,21 @@ class Depot:
             name = TICKET_PREFIX + os.urandom(16).hex()
             delivery = self._pusher.private(self._service.ticket.encode(), name)
             self._uses[name] += 1
-            self._ticket = Mounted(delivery, scripts.TICKET)
+            # As a link, so that a task that archives its sandbox does not take the token along.
+            self._ticket = Mounted(delivery, scripts.TICKET, cvine.VINE_MOUNT_SYMLINK)
         return self._ticket
+
+    def count_users(self, mounts: list[Mount], step: int) -> None:
+        """A job or a library has come (1) or gone (-1)."""
+        for file, *_ in mounts:
+            file.users += step
+            self.readers[file.place] += step
+            if not self.readers[file.place]:
+                del self.readers[file.place]
+            if isinstance(file, MinitaskFile) and file.users == max(step, 0):
+                self.count_users(file.plan.inputs, step)
+            if file.undeclared and not file.users:
+                self.forget(file)
 
     def mount(
         self, plan: Plan, sources: Sequence[Source], pull: bool, shell: bool = True
@@ -165,9 +181,8 @@ class Depot:
         elif source.origin:
             self._service.offer_origin(source.origin, fan_out)
         else:
-            path = source.path or self._pusher.new_path()
-            anchor = None if source.path else self._pusher.copy(source, path)
-            self._service.offer_file(name, path, fan_out)
+            anchor = None if source.path else self._pusher.copy(source).anchor
+            self._service.offer_file(name, anchor.path if anchor else source.path, fan_out)
         self._offered = True
         url = source_url(self._service.ticket.session, Entry(name, source.level))
         native = NativeFile(

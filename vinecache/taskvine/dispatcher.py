@@ -16,7 +16,7 @@ from vinecache.taskvine.arrivals import Arrivals
 from vinecache.taskvine.assembly import Assembler
 from vinecache.taskvine.delivery import Mounted
 from vinecache.taskvine.depot import Depot
-from vinecache.taskvine.job import Job, count_users
+from vinecache.taskvine.job import Job
 from vinecache.taskvine.libraries import Library
 from vinecache.taskvine.native import NativeTask, address_of
 from vinecache.taskvine.outputs import Outputs
@@ -50,16 +50,15 @@ class Dispatcher:
         self.address = address_of(vine)
         self.service = service
         self._namer = namer
-        self._staging = staging
         self.memoizer = memoizer
         self._on_finish = on_finish
         self.pusher = Pusher(namer, staging)
         self.depot = Depot(
             self.address, service, self.pusher, lambda: self.stats().workers_connected
         )
-        self._outputs = Outputs(self.address, staging)
-        self.assembler = Assembler(vine, self.depot, self._outputs)
-        self._arrivals = Arrivals(self.depot, self._outputs, memoizer)
+        self.outputs = Outputs(self.address, staging)
+        self.assembler = Assembler(vine, self.depot, self.outputs)
+        self._arrivals = Arrivals(self.depot, self.outputs, memoizer)
         self._producers = Producers()
         self.recovery = Recovery(self)
         self.route = Route(self, delivery)
@@ -89,7 +88,7 @@ class Dispatcher:
         verdict = self.memoizer.decide(job)
         if verdict is None or isinstance(verdict, Job):
             return False
-        if not self.memoizer.restore(job, verdict, self._outputs):
+        if not self.memoizer.restore(job, verdict, self.outputs):
             return False
         job.task._state = "DONE"
         self._on_finish(job.task)
@@ -97,7 +96,7 @@ class Dispatcher:
 
     def admit(self, job: Job) -> None:
         self.jobs[job.number] = job
-        count_users(job.plan.inputs, 1, self.depot.forget)
+        self.depot.count_users(job.plan.inputs, 1)
         self._producers.add(job)
         self._fresh.append(job)
 
@@ -153,7 +152,7 @@ class Dispatcher:
             self._break_cycle()
         # Looking at a large tree takes time, so tasks gather while the workers have others.
         if self._fresh and (start >= self._next_naming or not self.stats().tasks_waiting):
-            resolver = Resolver(self._namer, self._staging)
+            resolver = Resolver(self._namer, self.depot.readers)
             while self._fresh:
                 batch, self._fresh = self._fresh, []
                 resolver.begin_batch()
@@ -169,6 +168,16 @@ class Dispatcher:
             finally:
                 self._named += batch[::-1]  # After Ctrl-C, the next wait goes on from here.
             self.depot.publish()
+
+    def release_if_certain(self) -> None:
+        """Outside `wait`, the producer of an input may be the very next task submitted."""
+        if all(
+            mount.file.internal
+            for job in self._fresh
+            if not job.finished
+            for mount in job.plan.inputs
+        ):
+            self.release()
 
     def _break_cycle(self) -> None:
         """Every job waits for another, so the earliest takes its inputs as they are."""
@@ -226,7 +235,7 @@ class Dispatcher:
             elif isinstance(verdict := self.memoizer.decide(job), Job):
                 job.wait_for(verdict)
                 return
-            elif verdict is not None and self.memoizer.restore(job, verdict, self._outputs):
+            elif verdict is not None and self.memoizer.restore(job, verdict, self.outputs):
                 for mount in job.plan.outputs:
                     resolver.written(mount.file)
                 self._finish(job)
@@ -274,7 +283,7 @@ class Dispatcher:
         native = self._take_back(job, clear=False)
         self._withdrawn[native.address] = native
         cvine.vine_cancel_by_task_id(self._vine, job.native_id)
-        self._outputs.discard(job.landings, set())
+        self.outputs.discard(job.landings, set())
         job.landings = ()
 
     def cancel(self, job: Job) -> int:
@@ -316,7 +325,7 @@ class Dispatcher:
                 if delivery.placeholder:
                     self.depot.prepare(delivery)
             self._take_back(job, clear=False)
-            self._outputs.discard(job.landings, set())
+            self.outputs.discard(job.landings, set())
             job.renames += 1
             self.requeue(job)
             return
@@ -337,15 +346,15 @@ class Dispatcher:
         else:
             del self.jobs[job.number]
             self._producers.remove(job)
-            count_users(job.plan.inputs, -1, self.depot.forget)
+            self.depot.count_users(job.plan.inputs, -1)
             self._on_finish(job.task)
         self._fresh += job.waiters
-        job.waiters = job.sources = job.deliveries = job.landings = job.given = ()
+        job.waiters = job.sources = job.deliveries = job.landings = job.given = job.anchors = ()
 
     def close(self) -> None:
         for job in self.released.values():
             job.task._running = None
-            self._outputs.discard(tuple(one for one in job.landings if one.path), set())
+            self.outputs.discard(tuple(one for one in job.landings if one.path), set())
         self.depot.close()
         self.service.close()
         if self.memoizer:

@@ -44,11 +44,12 @@ def remove_path(path: str) -> None:
 
 
 class Unlinker:
-    """Deletes a path declared `unlink_when_done`, once no declaration or task refers to it."""
+    """Deletes a staged or `unlink_when_done` path, once no declaration or task refers to it."""
 
     _by_path: ClassVar["weakref.WeakValueDictionary[str, Unlinker]"] = weakref.WeakValueDictionary()
 
     def __init__(self, path: str) -> None:
+        self.path = path
         weakref.finalize(self, self._unlink, path, os.getpid())
         self._by_path[path] = self
 
@@ -119,7 +120,7 @@ class PathFile(File):
     kind = cvine.VINE_FILE
     place: str
     # Entries of an output directory that were there before, and that no task has produced.
-    leftovers: set[str] | None = None
+    leftovers: dict[bytes, Signature] | None = None
     # The name under which a worker still holds it, after producing it.
     replica: str | None = None
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from vinecache.taskvine.file import File, MinitaskFile
+from vinecache.taskvine.file import File, Unlinker
 from vinecache.taskvine.native import NativeTask
-from vinecache.taskvine.plan import Mount, Plan
+from vinecache.taskvine.plan import Plan
 from vinecache.taskvine.task import Task
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Job:
     sources: "tuple[Source, ...]" = ()  # One for each of `plan.inputs`.
     given: "tuple[Mounted, ...]" = ()  # Inputs that need no naming.
     deliveries: "tuple[Delivery, ...]" = ()  # All that it needs on a worker, innermost first.
+    anchors: tuple[Unlinker, ...] = ()  # The staged files that it needs.
     landings: "tuple[Landing, ...]" = ()
     template: NativeTask | None = None  # The task's settings, once the task holds its result.
     native: NativeTask | None = None
@@ -80,13 +81,3 @@ class Job:
         if not isinstance(other.waiters, list):
             other.waiters = []
         other.waiters.append(self)
-
-
-def count_users(mounts: list[Mount], step: int, on_unused: Callable[[File], None]) -> None:
-    for mount in mounts:
-        file = mount.file
-        file.users += step
-        if isinstance(file, MinitaskFile) and file.users == max(step, 0):
-            count_users(file.plan.inputs, step, on_unused)
-        if file.undeclared and not file.users:
-            on_unused(file)

@@ -20,6 +20,7 @@ from vinecache.service.wire import Level
 from vinecache.taskvine.dispatcher import Dispatcher
 from vinecache.taskvine.file import File, Unlinker
 from vinecache.taskvine.finished import Finished
+from vinecache.taskvine.locking import Turns
 
 log = logging.getLogger("vinecache")
 
@@ -68,6 +69,7 @@ class Lifecycle(stock.Manager):
         self._finished = Finished()
         self._submitted = 0
         self._pid = os.getpid()
+        self._turns = Turns()
         with _port_range_kept_from_children():
             super().__init__(port, *args, **kwargs)
         try:

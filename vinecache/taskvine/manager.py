@@ -9,6 +9,7 @@ from ndcctools.taskvine import cvine
 
 from vinecache.taskvine.dispatcher import Dispatcher
 from vinecache.taskvine.job import Job
+from vinecache.taskvine.locking import locked
 from vinecache.taskvine.rebinding import rebound
 from vinecache.taskvine.reporting import Reporting
 from vinecache.taskvine.serverless import Serverless
@@ -22,6 +23,7 @@ class Manager(Serverless, Reporting):
 
     _next_id = 1
 
+    @locked
     def submit(self, task: Task) -> int:
         dispatcher = self._dispatcher
         task = adopt(task)
@@ -62,10 +64,19 @@ class Manager(Serverless, Reporting):
         self._finalize(task)
 
     def wait_for_tag(self, tag: str | None, timeout: Timeout = "wait_forever") -> Task | None:
-        return self._finished.take(tag, None) or self._wait(tag, None, timeout)
+        return self._take(tag, None) or self._wait(tag, None, timeout)
 
     def wait_for_task_id(self, task_id: int, timeout: Timeout = "wait_forever") -> Task | None:
-        return self._finished.take(None, task_id) or self._wait(None, task_id, timeout)
+        return self._take(None, task_id) or self._wait(None, task_id, timeout)
+
+    @locked
+    def _take(self, tag: str | None, number: int | None) -> Task | None:
+        return self._finished.take(tag, number)
+
+    @locked
+    def _turn(self, seconds: int) -> None:
+        self._dispatcher.turn(seconds)
+        self._report()
 
     def _wait(self, tag: str | None, number: int | None, timeout: Timeout) -> Task | None:
         dispatcher = self._dispatcher
@@ -77,9 +88,9 @@ class Manager(Serverless, Reporting):
         while True:
             idle = not dispatcher.jobs
             before = int(time.time())
-            dispatcher.turn(1 if before < deadline else 0)
-            self._report()
-            task = self._finished.take(tag, number)
+            self._turns.give_way()
+            self._turn(1 if before < deadline else 0)
+            task = self._take(tag, number)
             now = time.time()
             if task or now >= deadline or (idle and int(now) == before):
                 return task
@@ -87,8 +98,9 @@ class Manager(Serverless, Reporting):
     def empty(self) -> int:
         return int(not (self._dispatcher.jobs or self._finished))
 
+    @locked
     def hungry(self) -> int:
-        self._dispatcher.release()  # TaskVine goes by the sizes of the tasks that it has.
+        self._dispatcher.release_if_certain()  # TaskVine goes by the sizes of its own tasks.
         return max(0, int(super().hungry()) - self._dispatcher.held)
 
     def task_state(self, task_id: int) -> str:
@@ -100,14 +112,17 @@ class Manager(Serverless, Reporting):
         self._next_id = max(self._next_id, minid)
         return self._next_id
 
+    @locked
     def _cancel(self, wanted: Callable[[Task], bool]) -> int:
         jobs = [job for job in self._dispatcher.jobs.values() if wanted(job.task)]
         return sum(map(self._dispatcher.cancel, jobs))
 
+    @locked
     def cancel_by_task_id(self, id: int) -> int:
         job = self._dispatcher.jobs.get(id)
         return self._dispatcher.cancel(job) if job else 0
 
+    @locked
     def cancel_by_task_tag(self, tag: str) -> int:
         tagged = (job for job in self._dispatcher.jobs.values() if job.task.tag == tag)
         return int(any(map(self._dispatcher.cancel, tagged)))

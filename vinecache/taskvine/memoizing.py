@@ -276,7 +276,7 @@ class Memoizer:
             elif not self._already_there(file, output.name):
                 path = landing.arrival(mount)
                 results.restore(output, path)
-                outputs.place(path, file)
+                landing.place(path, file)
             file.unmade = None
         if isinstance(task, PythonTask) and task._output_file is None:
             value = results.read(result.outputs[RETURN_VALUE])

@@ -14,6 +14,7 @@ from vinecache.naming.names import one_off_name
 from vinecache.service.wire import Level
 from vinecache.taskvine import scripts
 from vinecache.taskvine.file import BufferFile, PathFile, TempFile, remove_path
+from vinecache.taskvine.leftovers import Leftovers, entries_of, found_in
 from vinecache.taskvine.native import NativeFile, NativeTask
 from vinecache.taskvine.plan import Mount
 
@@ -33,6 +34,8 @@ class Outputs:
         self._staging = staging
         self._device = os.stat(staging).st_dev
         self._stamp = one_off_name()
+        self._leftovers: dict[str, Leftovers] = {}
+        self.peer_transfers = True
 
     def attach(
         self, task: NativeTask, mounts: list[Mount], command: str, shell: bool
@@ -62,7 +65,11 @@ class Outputs:
     def _landing(self, mount: Mount, position: int) -> Landing:
         file = mount.file
         if isinstance(file, TempFile):
-            native = NativeFile(cvine.VINE_TEMP, "temp", one_off_name(), Level.WORKFLOW)
+            kind, source, flags = cvine.VINE_TEMP, "temp", 0
+            if not self.peer_transfers:  # Then it can reach another worker only through us.
+                kind, source = cvine.VINE_FILE, f"{self._staging}/{one_off_name()}"
+                flags = cvine.VINE_UNLINK_WHEN_DONE
+            native = NativeFile(kind, source, one_off_name(), Level.WORKFLOW, flags=flags)
             native.declare(self._manager)
             return Landing(mount, native, position=position)
         path = self.arrival(mount)
@@ -99,7 +106,7 @@ class Outputs:
             os.mkdir(landing.path)
             try:
                 with tarfile.open(fileobj=stream, mode="r|") as pack:
-                    pack.extractall(landing.path, filter="tar")
+                    pack.extractall(landing.path, filter=_writable_member)
             except tarfile.TarError as error:
                 raise VinecacheError(f"a directory output cannot be unpacked: {error}") from error
 
@@ -108,6 +115,42 @@ class Outputs:
             return set()
         with open(landings[-1].path) as stream:
             return {int(line) for line in stream if line.strip().isdigit()}
+
+    def place(self, arrived: str, file: BufferFile | PathFile) -> None:
+        """Move an output to where the user declared it."""
+        if isinstance(file, BufferFile):
+            with open(arrived, "rb") as stream:
+                file.fill(stream.read())
+            os.unlink(arrived)
+            return
+        file.size = 0
+        if arrived == file.path:
+            return
+        target = (
+            os.path.realpath(file.path) if os.path.islink(file.place) else file.path.rstrip("/")
+        )
+        mode = os.stat(arrived).st_mode
+        if not mode & stat.S_IWUSR:  # As a copy of a read-only input is.
+            os.chmod(arrived, mode | stat.S_IWUSR)
+        if stat.S_ISDIR(mode):
+            self._note_leftovers(arrived, target, file)
+        if stat.S_ISDIR(mode) and os.path.isdir(target):
+            _merge(arrived, target)
+        else:
+            _move(arrived, target)
+
+    def _note_leftovers(self, arrived: str, target: str, file: PathFile) -> None:
+        first = file.place not in self._leftovers
+        if first:
+            self._leftovers[file.place] = found_in(target) if os.path.isdir(target) else {}
+        left = file.leftovers = self._leftovers[file.place]
+        for path, _ in entries_of(os.fsencode(arrived)) if left else ():
+            left.pop(path, None)
+        if first and left:
+            log.warning(
+                "%s: holds %d entries, such as %r, that its task did not produce; they stay there",
+                *(file.label, len(left), os.fsdecode(min(left))),
+            )
 
     def discard(self, landings: tuple[Landing, ...], kept: set[NativeFile]) -> None:
         """Remove whatever did not move into place."""
@@ -118,6 +161,14 @@ class Outputs:
                 native.undeclare(self._manager)
             elif not (mount and isinstance(mount.file, PathFile) and mount.file.path == path):
                 remove_path(path)
+
+
+def _writable_member(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo:
+    """Nothing leaves the destination, and all of it is the user's own."""
+    safe = tarfile.tar_filter(member, destination)
+    safe.mode |= stat.S_IWUSR
+    safe.uid, safe.gid, safe.uname, safe.gname = os.geteuid(), os.getegid(), "", ""
+    return safe
 
 
 def _arriving(path: str, level: Level) -> NativeFile:
@@ -142,25 +193,6 @@ def is_device(path: str) -> bool:
     )
 
 
-def place(arrived: str, file: BufferFile | PathFile) -> None:
-    """Move an output to where the user declared it."""
-    if isinstance(file, BufferFile):
-        with open(arrived, "rb") as stream:
-            file.fill(stream.read())
-        os.unlink(arrived)
-        return
-    file.size = 0
-    if arrived == file.path:
-        return
-    target = os.path.realpath(file.path) if os.path.islink(file.place) else file.path.rstrip("/")
-    if os.path.isdir(arrived) and os.path.isdir(target):
-        _merge_output(arrived, target, file)
-    else:
-        if os.path.isdir(arrived):
-            file.leftovers = set()
-        _move(arrived, target)
-
-
 def _move(source: str, target: str) -> None:
     if os.path.isdir(target) and not os.path.islink(target):
         raise VinecacheError(f"{target}: is a directory, but the task's output is a file")
@@ -171,29 +203,6 @@ def _move(source: str, target: str) -> None:
         if os.path.islink(target) or (os.path.isdir(source) and os.path.lexists(target)):
             os.unlink(target)
         shutil.move(source, target)
-
-
-def _entries(top: str) -> set[str]:
-    return {
-        os.path.relpath(os.path.join(folder, name), top)
-        for folder, folders, files in os.walk(top)
-        for name in folders + files
-    }
-
-
-def _merge_output(arrived: str, target: str, file: PathFile) -> None:
-    """Nothing in the user's directory is deleted, but later tasks do not see what is stale."""
-    first = file.leftovers is None
-    if file.leftovers is None:
-        file.leftovers = _entries(target)
-    if file.leftovers:
-        file.leftovers -= _entries(arrived)
-    if first and file.leftovers:
-        log.warning(
-            "%s: holds %d entries, such as %r, that its task did not produce; they were left there",
-            *(file.label, len(file.leftovers), min(file.leftovers)),
-        )
-    _merge(arrived, target)
 
 
 def _merge(source: str, target: str) -> None:

@@ -4,6 +4,10 @@ A lasting name goes only to bytes that cannot have changed, or that the worker h
 """
 
 import os
+import weakref
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import BinaryIO
 
 from ndcctools.taskvine import cvine
 
@@ -14,7 +18,7 @@ from vinecache.naming.names import Cachename, one_off_name
 from vinecache.service.wire import Level
 from vinecache.taskvine import scripts
 from vinecache.taskvine.delivery import Delivery, Mounted, by_minitask, peer_flags, wire_name
-from vinecache.taskvine.file import remove_path, signature_at
+from vinecache.taskvine.file import Unlinker, signature_at
 from vinecache.taskvine.native import NativeFile
 from vinecache.taskvine.sources import Source
 
@@ -34,6 +38,8 @@ class Pusher:
     def __init__(self, namer: Namer, staging: str) -> None:
         self._namer = namer
         self._staging = staging
+        self._staged: weakref.WeakValueDictionary[Hashable, Unlinker]
+        self._staged = weakref.WeakValueDictionary()
         self._sha256: Namer | None = None
 
     @property
@@ -43,31 +49,28 @@ class Pusher:
     def new_path(self) -> str:
         return f"{self._staging}/{one_off_name()}"
 
-    def stage(self, data: bytes, mode: int, path: str) -> None:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-        with open(descriptor, "wb") as stream:
-            os.fchmod(descriptor, mode)
-            stream.write(data)
+    def _stage(self, content: Hashable, mode: int, write: Callable[[BinaryIO], object]) -> Unlinker:
+        """One private file for each content, for as long as a delivery needs it."""
+        staged = self._staged.get((content, mode))
+        if staged is None:
+            staged = Unlinker(self.new_path())
+            with open(staged.path, "xb") as stream:
+                os.fchmod(stream.fileno(), mode)
+                write(stream)
+            self._staged[content, mode] = staged
+        return staged
 
     def private(self, data: bytes, name: str) -> Delivery:
         """A secret for the workflow's workers, which never passes between them."""
-        path = self.new_path()
-        self.stage(data, 0o400, path)
-        return self._staged(path, name, Level.WORKFLOW, cvine.VINE_PEER_NOSHARE)
+        staged = self._stage(name, 0o400, lambda stream: stream.write(data))
+        return _pushed(staged, name, Level.WORKFLOW, cvine.VINE_PEER_NOSHARE, len(data))
 
-    def copy(self, source: Source, path: str | None = None) -> Delivery:
-        """A private copy, which cannot change. Pushed as a file, it stays read-only."""
-        data = source.data
-        if data is None:
-            with open(source.path, "rb") as stream:
-                data = stream.read(SMALL_BYTES + 1)
-            assert isinstance(source.name, Cachename)
-            if digest_of(source.name.basis, data).hex() != source.name.hex:
-                raise _changed(source)
-        mode = (0o500 if source.executable else 0o400) | (0 if source.level else 0o200)
-        path = path or self.new_path()
-        self.stage(data, mode, path)
-        return self._staged(path, wire_name(source), source.level, peer_flags(source), len(data))
+    def copy(self, source: Source) -> Delivery:
+        """A private copy, which cannot change. Pushed as a file, it keeps its mode."""
+        mode = (0o500 if source.executable else 0o400) if source.level else 0o644
+        mode |= 0o111 if source.executable and not source.level else 0
+        staged = self._stage(source.name, mode, lambda stream: stream.write(_bytes_of(source)))
+        return _pushed(staged, wire_name(source), source.level, peer_flags(source), source.size)
 
     def file(self, source: Source) -> Delivery:
         assert isinstance(source.name, Cachename)
@@ -91,15 +94,9 @@ class Pusher:
         from vinecache.store.pack import write_pack
 
         assert source.tree is not None
-        path = self.new_path()
-        try:
-            with open(path, "xb") as stream:
-                write_pack(source.tree, source.path, stream)
-        except BaseException:
-            remove_path(path)
-            raise
+        staged = self._stage(source.name, 0o400, partial(write_pack, source.tree, source.path))
         level = min(source.level, Level.WORKFLOW)
-        pack = self._staged(path, one_off_name(), level, peer_flags(source), source.size)
+        pack = _pushed(staged, one_off_name(), level, peer_flags(source), source.size)
         body = scripts.UNPACK if level else scripts.writable(scripts.UNPACK)
         return by_minitask(source, body, [Mounted(pack, scripts.RAW)], doubtful=True)
 
@@ -126,12 +123,23 @@ class Pusher:
         part = Mounted(self.private(script, one_off_name()), scripts.RAW)
         return by_minitask(source, f". ./{scripts.RAW}", [part], doubtful=True)
 
-    @staticmethod
-    def _staged(path: str, name: str, level: Level, flags: int, size: int = 0) -> Delivery:
-        flags |= cvine.VINE_UNLINK_WHEN_DONE
-        return Delivery(
-            NativeFile(cvine.VINE_FILE, path, name, level, size=size, flags=flags), level
-        )
+
+def _pushed(staged: Unlinker, name: str, level: Level, flags: int, size: int) -> Delivery:
+    native = NativeFile(cvine.VINE_FILE, staged.path, name, level, size=size, flags=flags)
+    delivery = Delivery(native, level)
+    delivery.anchor = staged
+    return delivery
+
+
+def _bytes_of(source: Source) -> bytes:
+    if source.data is not None:
+        return source.data
+    with open(source.path, "rb") as stream:
+        data = stream.read(source.size + 1)
+    assert isinstance(source.name, Cachename)
+    if digest_of(source.name.basis, data).hex() != source.name.hex:
+        raise _changed(source)
+    return data
 
 
 def _changed(source: Source) -> ChangedError:

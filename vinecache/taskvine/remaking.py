@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from vinecache.errors import VinecacheError
 from vinecache.taskvine.file import Production, TempFile
-from vinecache.taskvine.job import Job, count_users
+from vinecache.taskvine.job import Job
 from vinecache.taskvine.sources import Source
 from vinecache.taskvine.task import Task
 
@@ -33,7 +33,7 @@ def remake(dispatcher: "Dispatcher", production: Production) -> Job:
         dispatcher.memoizer.note_remake(recorded)
         job.remakes, job.facts, job.own_mounts = recorded, recorded.facts, recorded.own_mounts
         job.needs_library, job.on_end = recorded.needs_library, partial(_remade, dispatcher)
-        count_users(job.plan.inputs, 1, dispatcher.depot.forget)
+        dispatcher.depot.count_users(job.plan.inputs, 1)
         dispatcher.requeue(job)
     return recorded.remade_by
 
@@ -54,8 +54,10 @@ def fetch_temp(dispatcher: "Dispatcher", file: TempFile) -> bytes | None:
 
 
 def _remade(dispatcher: "Dispatcher", job: Job) -> None:
-    count_users(job.plan.inputs, -1, dispatcher.depot.forget)
+    dispatcher.depot.count_users(job.plan.inputs, -1)
     if not (job.task.successful() and job.complete):
         status = job.task.std_output or f"{job.task.result}, exit status {job.task.exit_code}"
+        assert dispatcher.memoizer and job.remakes and job.remakes.key
+        dispatcher.memoizer.memo.results.forget([job.remakes.key])  # The next run starts from it.
         for waiter in job.waiters:
             dispatcher.fail(waiter, f"temp file: its producer had to run again: {status.strip()}")

@@ -93,4 +93,5 @@ class Reporting(Lifecycle):
                 stats.bytes_hashed,
                 stats.bytes_pushed,
                 misses,
+                bytes_saved=stats.bytes_saved,
             )

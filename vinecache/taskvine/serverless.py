@@ -6,12 +6,13 @@ import ndcctools.taskvine as stock
 
 from vinecache.taskvine import libraries
 from vinecache.taskvine.declaring import Declaring
-from vinecache.taskvine.job import count_users
+from vinecache.taskvine.locking import locked
 from vinecache.taskvine.rebinding import rebound
 from vinecache.taskvine.task import LibraryTask, Task, adopt
 
 
 class Serverless(Declaring):
+    @locked
     def install_library(self, task: LibraryTask) -> None:
         if not isinstance(task, stock.LibraryTask):
             raise TypeError(f"Given task is of type {type(task)}. Please provide a LibraryTask.")
@@ -23,13 +24,14 @@ class Serverless(Declaring):
         ours._manager_will_free = False  # TaskVine gets a copy.
         self._library_table[name] = ours
         self._dispatcher.libraries[name] = libraries.Library(name, ours)
-        count_users(ours._plan.inputs, 1, self._dispatcher.depot.forget)
+        self._dispatcher.depot.count_users(ours._plan.inputs, 1)
 
+    @locked
     def remove_library(self, name: str) -> None:
         del self._library_table[name]
         library = self._dispatcher.libraries.pop(name)
         self._dispatcher.assembler.uninstall(library)
-        count_users(library.plan.inputs, -1, self._dispatcher.depot.forget)
+        self._dispatcher.depot.count_users(library.plan.inputs, -1)
 
     def check_library_exists(self, library_name: str) -> bool:
         library = self._dispatcher.libraries.get(library_name)

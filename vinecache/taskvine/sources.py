@@ -1,10 +1,8 @@
 """What each handle holds at the moment of release, and what that is called."""
 
 import os
-import shutil
 import stat
-import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ndcctools.taskvine import cvine
@@ -15,6 +13,7 @@ from vinecache.naming.namer import Namer
 from vinecache.naming.names import Cachename, Unnameable
 from vinecache.naming.tree import Tree
 from vinecache.service.wire import Level
+from vinecache.taskvine import leftovers
 from vinecache.taskvine.file import (
     BufferFile,
     File,
@@ -86,9 +85,9 @@ def document_of(
 class Resolver:
     """Looks at each handle once for a batch of tasks, however many of them use it."""
 
-    def __init__(self, namer: Namer, staging: str) -> None:
+    def __init__(self, namer: Namer, readers: Mapping[Hashable, int]) -> None:
         self._namer = namer
-        self._staging = staging
+        self._readers = readers
         self._sources: dict[tuple[File, bool, bool], Source | Exception] = {}
         self._stats: dict[str, os.stat_result] = {}
         self._names: dict[str, Cachename | OSError | VinecacheError] = {}
@@ -150,7 +149,8 @@ class Resolver:
             cause, left = file.unmade
             if not isinstance(file, PathFile) or signature_at(file.path) == left:
                 raise VinecacheError(cause)
-        shared = file.level if file.level or not (keep or file.users > 1) else Level.WORKFLOW
+        popular = keep or self._readers.get(file.place, 0) > 1
+        shared = Level.WORKFLOW if popular and file.level is Level.TASK else file.level
         if isinstance(file, PathFile):
             return self._path(file, named, shared)
         if isinstance(file, BufferFile):
@@ -175,12 +175,12 @@ class Resolver:
         path = file.path
         info = self._stat(path)
         if stat.S_ISDIR(info.st_mode):
-            if file.leftovers:
-                path = self._without(path, file.leftovers)
             place = os.path.realpath(path)
             if place not in self._trees:
                 self._trees[place] = self._namer.tree(path)
             tree = self._trees[place]
+            if file.leftovers:
+                tree = leftovers.without(tree, path, file.leftovers)
             return Source(file, shared, tree.name, tree.size, path=path, tree=tree)
         if not stat.S_ISREG(info.st_mode):
             raise VinecacheError(f"{file.label}: is neither a regular file nor a directory")
@@ -194,24 +194,14 @@ class Resolver:
             name = found.with_executable(executable)
         return Source(file, level, name, info.st_size, executable, path, signature(info))
 
-    def _without(self, top: str, leftovers: set[str]) -> str:
-        """A copy of an output directory with only what this run's tasks have put there."""
-
-        def ignored(folder: str, names: list[str]) -> list[str]:
-            paths = {name: os.path.relpath(os.path.join(folder, name), top) for name in names}
-            return [name for name in names if paths[name] in leftovers]
-
-        view = tempfile.mkdtemp(dir=self._staging)
-        shutil.copytree(top, view, symlinks=True, ignore=ignored, dirs_exist_ok=True)
-        return view
-
     def _buffer(self, file: BufferFile, named: bool, shared: Level) -> Source:
         if file.data is None:
             raise VinecacheError("buffer: it has no contents, and no submitted task produces it")
         level = shared if file.size > RESEND_BYTES else file.level
         executable = file.executable(True)
         name = None
-        if named or level or file.mode is not None:
+        # With a name it is staged once, where TaskVine would hold a copy in memory for each task.
+        if named or shared or file.mode is not None:
             file.name = file.name or self._namer.buffer(file.data)
             name = file.name.with_executable(executable)
         return Source(file, level, name, file.size, executable, data=file.data)
