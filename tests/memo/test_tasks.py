@@ -207,9 +207,10 @@ with Cluster(pathlib.Path(sys.argv[1])).run(int(sys.argv[3]), memoize=True) as r
 
 def test_function_calls_are_keyed_on_their_own_function(tmp_path, pytestconfig):
     def calls(factor, workers):
-        script = tmp_path / f"script-{factor}-{workers}.py"
+        script = tmp_path / f"{factor}-{workers}" / "script.py"
+        script.parent.mkdir()
         script.write_text("\n" * factor + LIBRARY)
-        command = [sys.executable, script, tmp_path, str(factor), str(workers)]
+        command = [sys.executable, script, script.parent, str(factor), str(workers)]
         environment = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
         return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
 
