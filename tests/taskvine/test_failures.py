@@ -7,6 +7,9 @@ import signal
 import socket
 import time
 
+import pytest
+
+import vinecache.taskvine as vine
 from tests.support.cluster import STOCK, Run
 from tests.support.content import FIRST_LINE, bulky, write
 from tests.support.origin import Page
@@ -152,3 +155,53 @@ def test_closing_the_manager_stops_its_service(cluster):
         socket.create_connection(address).close()
     with socket.socket() as client:
         assert client.connect_ex(address) != 0
+
+
+def test_hundreds_of_queued_tasks_can_fail_or_be_cancelled_together(cluster):
+    with cluster.run() as run:
+        failing = run.m.declare_minitask(vine.Task("sleep 0.3; exit 1"), "out", cache=True)
+        doomed = [run.task("true", {"in": failing}) for _ in range(300)]
+        run.finish(*doomed)
+        assert {task.result for task in doomed} == {"input missing"}
+        run.submit(*[run.task("true") for _ in range(300)])
+        while not run.m.wait(1):
+            pass
+        assert run.m.cancel_all() > 200
+        run.drain()
+        assert run.finish(run.task("echo still here")).std_output == "still here\n"
+        assert run.m.stats.tasks_waiting == 0
+
+
+def test_a_call_that_raised_is_not_reused(cluster, tmp_path):
+    def read(path):
+        with open(path) as stream:
+            return stream.read()
+
+    seen = []
+    for _ in range(3):
+        with cluster.run(memoize=True) as run:
+            run.m.install_library(run.m.create_library_from_functions("l", read, add_env=False))
+            call = run.finish(vine.FunctionCall("l", "read", str(tmp_path / "late")))
+            seen.append((call.cached, call.output.splitlines()[0]))
+        write(tmp_path / "late", "here now")
+    assert seen == [
+        (False, "Traceback (most recent call last):"),
+        (False, "here now"),
+        (True, "here now"),
+    ]
+
+
+def test_an_interrupted_wait_loses_no_task(cluster):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with cluster.run() as run:
+        task = run.task(f"kill -USR1 {os.getpid()}")
+        previous = signal.signal(signal.SIGUSR1, interrupt)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                run.finish(task)
+        finally:
+            signal.signal(signal.SIGUSR1, previous)
+        run.drain()
+        assert task.successful()

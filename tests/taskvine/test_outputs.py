@@ -38,13 +38,16 @@ def test_updates_in_place_happen_in_order_of_submission(cluster, tmp_path):
 
 
 def test_a_consumer_never_gets_an_old_file_in_place_of_a_missing_output(cluster, tmp_path):
-    path = write(tmp_path / "result", "from last week")
+    path = write(tmp_path / "folder" / "result", "from last week")
     with cluster.run() as run:
         for written in (run.m.declare_file(path), run.m.declare_temp()):
             producer = run.task("exit 1", outputs={"out": written})
             consumer = run.finish(producer, run.task("cat in", {"in": written}))
             assert consumer.result == "input missing"
             assert f"task {producer.id} did not produce it" in consumer.std_output
+        producer = run.task("exit 1", outputs={"d": run.m.declare_file(path.parent)})
+        inside = run.finish(producer, run.task("cat in", {"in": run.m.declare_file(path)}))
+        assert inside.result == "input missing"
         orphan = run.finish(run.task("cat in", {"in": run.m.declare_temp()}))
         assert orphan.result == "input missing"
     assert path.read_text() == "from last week"
@@ -85,16 +88,21 @@ def test_what_lay_in_an_output_directory_is_kept_but_not_passed_on(cluster, tmp_
     assert "did not produce" in caplog.text
 
 
-def test_a_lost_temp_is_made_again(cluster):
+def test_a_lost_temp_is_made_again(cluster, tmp_path):
     with cluster.manager() as manager:
         run, temps = Run(manager, []), (manager.declare_temp(), manager.declare_temp())
         with cluster.worker(manager.port):
-            run.finish(run.task("echo file > f", outputs={"f": temps[0]}))
-            run.finish(run.task("mkdir d; echo tree > d/f", outputs={"d": temps[1]}))
-        run.until(lambda: manager.stats.workers_connected == 0)
-        with cluster.worker(manager.port, node="other"):
-            assert run.see(temps[1], "cat in/f") == "tree\n"
-            assert run.see(temps[0]) == "file\n"
+            source = manager.declare_file(write(tmp_path / "source", bulky("old")), cache=True)
+            command = "head -n 1 in > f; mkdir d; echo tree > d/f"
+            run.finish(run.task(command, {"in": source}, {"f": temps[0], "d": temps[1]}))
+            queued = run.task("cat in/f", {"in": temps[1]})
+            queued.add_feature("other")
+            run.submit(queued)
+            manager.wait(1)
+        write(tmp_path / "source", bulky("edited"))
+        with cluster.worker(manager.port, "--feature", "other", node="other"):
+            run.drain()
+            assert (queued.std_output, run.see(temps[0])) == ("tree\n", "edited\n")
 
 
 def test_outputs_keep_taskvines_options_and_the_commands_status(cluster, tmp_path):

@@ -8,12 +8,11 @@ from ndcctools.taskvine import cvine
 from vinecache.errors import VinecacheError, one_line
 from vinecache.naming.names import Unnameable
 from vinecache.taskvine.depot import Depot
-from vinecache.taskvine.file import BufferFile, PathFile, Production, TempFile, signature_at
+from vinecache.taskvine.file import BufferFile, PathFile, Production, TempFile
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.native import NativeFile
 from vinecache.taskvine.outputs import Landing, Outputs
-from vinecache.taskvine.plan import Mount
-from vinecache.taskvine.producers import files_read
+from vinecache.taskvine.producers import Producers
 from vinecache.taskvine.task import Outcome
 
 if TYPE_CHECKING:
@@ -23,9 +22,12 @@ log = logging.getLogger("vinecache")
 
 
 class Arrivals:
-    def __init__(self, depot: Depot, outputs: Outputs, memoizer: "Memoizer | None") -> None:
+    def __init__(
+        self, depot: Depot, outputs: Outputs, producers: Producers, memoizer: "Memoizer | None"
+    ) -> None:
         self._depot = depot
         self._outputs = outputs
+        self._producers = producers
         self._memoizer = memoizer
 
     def accept(self, job: Job) -> None:
@@ -44,7 +46,7 @@ class Arrivals:
             for landing, mount, arrived in due:
                 file = mount.file
                 if not arrived:
-                    _unmade(job, mount, f"task {job.number} did not produce it")
+                    self._producers.left_none(job, mount, f"task {job.number} did not produce it")
                 elif isinstance(file, PathFile | BufferFile):
                     self._outputs.place(landing.path, file)
                     kept.add(landing.native)
@@ -59,18 +61,20 @@ class Arrivals:
             task._outcome = Outcome("output transfer error", task.exit_code, stdout)
             for lost in job.landings:
                 if lost.mount and lost.native not in kept:
-                    _unmade(job, lost.mount, f"task {job.number} could not write it")
+                    self._producers.left_none(
+                        job, lost.mount, f"task {job.number} could not write it"
+                    )
         finally:
             self._outputs.discard(job.landings, kept)
 
     def none(self, job: Job, why: str) -> None:
         for mount in job.plan.outputs:
-            _unmade(job, mount, why)
+            self._producers.left_none(job, mount, why)
 
     def _record(self, job: Job) -> bool:
         assert self._memoizer is not None
         try:
-            return job.task.successful() and self._memoizer.record(job)
+            return job.task.successful() and self._memoizer.record(job, self._depot.manager)
         except (OSError, VinecacheError) as error:
             log.warning("task %d is not recorded: %s", job.number, one_line(error))
             return False
@@ -79,15 +83,16 @@ class Arrivals:
         mount = landing.mount
         assert mount is not None and isinstance(mount.file, TempFile)
         file = mount.file
-        if job.remakes and not job.task.successful():
-            return False
-        if self._memoizer and (recorded or job.remakes):
-            production = self._memoizer.production(
-                job.remakes or job, job.plan.outputs.index(mount)
-            )
+        index = job.plan.outputs.index(mount)
+        if job.remakes:
+            production = job.remakes.production_at(index)
+            if production is None or not job.task.successful():
+                return False
+        elif self._memoizer and recorded:
+            production = self._memoizer.production(job, index)
         else:
             production = Production(Unnameable("its temp file comes from an unrecorded task"))
-        production.guards = [*job.anchors, *(read.guard for read in job.plan.inputs if read.guard)]
+            job.produces(index, production)
         if not job.remakes or file.undeclared:
             file.produced(production)
         if production.native is not None:
@@ -96,16 +101,3 @@ class Arrivals:
         if file.undeclared and not file.users:
             self._depot.forget(file)
         return True
-
-
-def _unmade(job: Job, mount: Mount, why: str) -> None:
-    """What lies at the output's path is not this task's result, so no consumer gets it."""
-    file = mount.file
-    if job.remakes or any(read.place == file.place for read in files_read(job.plan.inputs)):
-        return
-    left = signature_at(file.path) if isinstance(file, PathFile) else None
-    file.unmade = f"{file.label}: {why}", left
-    for waiter in job.waiters:
-        for read in () if waiter.finished else files_read(waiter.plan.inputs):
-            if read.place == file.place:
-                read.unmade = file.unmade

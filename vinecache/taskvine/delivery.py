@@ -30,6 +30,7 @@ class Delivery:
     placeholder = False  # Good only for workers that have it already.
     parts: tuple[Mounted, ...] = ()
     is_part = False
+    temp = False  # It is lost if the workers that hold it leave.
     anchor: Unlinker | None = None  # Its staged file.
 
     def __init__(self, native: NativeFile, level: Level) -> None:

@@ -48,12 +48,22 @@ def _identity(source: Source) -> Hashable:
     return source.name, facts, source.path, source.signature, location, made, parts
 
 
+def _as_produced(source: Source) -> NativeFile | None:
+    """An earlier task's output as its worker holds it, if it is delivered in another form."""
+    file, production = source.file, source.production
+    if production and production.packed and production.native:
+        return production.native.for_readers()
+    if isinstance(file, PathFile) and file.replica:
+        return NativeFile.on_workers(file.replica)
+    return None
+
+
 class Depot:
     def __init__(
         self, manager: int, service: ChildService, pusher: push.Pusher, workers: Callable[[], int]
     ) -> None:
         self._workers = workers
-        self._manager = manager
+        self.manager = manager
         self._service = service
         self._pusher = pusher
         self._ticket: Mounted | None = None
@@ -99,25 +109,17 @@ class Depot:
         borrowed = []
         for (file, name, flags, _), source in zip(plan.inputs, sources, strict=True):
             delivery = self._deliver(source, pull)
-            for stand_in in self._stand_ins(source, flags):
-                mounted.append(Mounted(stand_in, f".{stand_in.native.name}-{len(mounted)}", flags))
+            if flags & cvine.VINE_FIXED_LOCATION and (made := _as_produced(source)):
+                # A hidden input, by which TaskVine finds the worker that produced it.
+                mounted.append(
+                    Mounted(Delivery(made, Level.FOREVER), f".{made.name}-{len(mounted)}", flags)
+                )
                 flags &= ~cvine.VINE_FIXED_LOCATION
             mounted.append(Mounted(delivery, name, flags))
             if source.borrowed and shell and not flags & cvine.VINE_MOUNT_SYMLINK:
                 borrowed.append(name)
             file.size = source.size or file.size
         return scripts.with_private_copies(plan.in_contexts(), borrowed), mounted
-
-    def _stand_ins(self, source: Source, flags: int) -> Iterable[Delivery]:
-        """Hidden inputs through which TaskVine sees where an earlier task left its output."""
-        file, production = source.file, source.production
-        if production and production.packed and production.native:
-            yield Delivery(production.native, Level.FOREVER)
-        elif flags & cvine.VINE_FIXED_LOCATION and isinstance(file, PathFile) and file.replica:
-            yield Delivery(NativeFile.on_workers(file.replica), Level.FOREVER)
-        for part in source.parts:  # TaskVine remakes lost temps for tasks, not for minitasks.
-            if part.production and part.production.native:
-                yield Delivery(part.production.native, Level.FOREVER)
 
     def _deliver(self, source: Source, pull: bool) -> Delivery:
         if source.level is Level.TASK:
@@ -166,7 +168,7 @@ class Depot:
             return self._pusher.copy(source)
         wire = wire_name(source)
         holders = (
-            0 if wire in self._prepared else NativeFile.on_workers(wire).replicas(self._manager)
+            0 if wire in self._prepared else NativeFile.on_workers(wire).replicas(self.manager)
         )
         if holders and holders >= self._workers():
             return self._pusher.placeholder(source)
@@ -199,7 +201,8 @@ class Depot:
             # Fetching a temp does not tell its mode, so only a return value comes this way.
             return self._pusher.copy(anonymous._replace(data=production.data))
         # Marked as lasting so that it is left alone: it goes when its handle is undeclared.
-        made = Delivery(production.native, Level.FOREVER)
+        made = Delivery(production.native.for_readers(), Level.FOREVER)
+        made.temp = True
         if not production.packed:
             return made
         parts = [Mounted(made, scripts.RAW)]
@@ -243,8 +246,8 @@ class Depot:
             if self._uses[name] <= 0:
                 del self._uses[name]
                 lasting = delivery.level is Level.FOREVER
-                if clear and not lasting and delivery.native.replicas(self._manager) != 0:
-                    delivery.native.undeclare(self._manager)
+                if clear and not lasting and delivery.native.replicas(self.manager) != 0:
+                    delivery.native.undeclare(self.manager)
 
     def forget(self, file: File) -> None:
         """For a handle that is undeclared, and that no task needs any more."""
@@ -257,14 +260,14 @@ class Depot:
             production.handles -= 1
             if production.handles == 0:
                 if production.native:
-                    production.native.undeclare(self._manager)
+                    production.native.undeclare(self.manager)
                 production.native, production.data = None, None
-                if production.producer is None:
-                    file.production = None
+                if isinstance(production.name, Unnameable):  # No later hit can need it again.
+                    production.producer = file.production = None
 
     def replace_replica(self, file: PathFile, name: str | None) -> None:
         if file.replica:
-            NativeFile.on_workers(file.replica).undeclare(self._manager)
+            NativeFile.on_workers(file.replica).undeclare(self.manager)
         file.replica = name
 
     def on_workers(self, file: File) -> NativeFile | None:
@@ -280,7 +283,7 @@ class Depot:
     def prune(self, native: NativeFile) -> None:
         """Remove it from the workers, unless a task needs it through another declaration."""
         if self._uses[native.name] <= 1:
-            native.prune(self._manager)
+            native.prune(self.manager)
 
     def close(self) -> None:
         self._kept.clear()

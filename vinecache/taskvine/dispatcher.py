@@ -18,13 +18,13 @@ from vinecache.taskvine.delivery import Mounted
 from vinecache.taskvine.depot import Depot
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.libraries import Library
-from vinecache.taskvine.native import NativeTask, address_of
+from vinecache.taskvine.native import NativeTask, address_of, wait
 from vinecache.taskvine.outputs import Outputs
 from vinecache.taskvine.plan import Mount, Plan
 from vinecache.taskvine.producers import Producers
 from vinecache.taskvine.push import Pusher
 from vinecache.taskvine.recovery import Recovery
-from vinecache.taskvine.remaking import remake, unmade_temp
+from vinecache.taskvine.remaking import absent_temp, remake
 from vinecache.taskvine.route import Route
 from vinecache.taskvine.sources import Resolver
 from vinecache.taskvine.task import Outcome, Task
@@ -57,9 +57,9 @@ class Dispatcher:
             self.address, service, self.pusher, lambda: self.stats().workers_connected
         )
         self.outputs = Outputs(self.address, staging)
-        self.assembler = Assembler(vine, self.depot, self.outputs)
-        self._arrivals = Arrivals(self.depot, self.outputs, memoizer)
         self._producers = Producers()
+        self.assembler = Assembler(vine, self.depot, self.outputs)
+        self._arrivals = Arrivals(self.depot, self.outputs, self._producers, memoizer)
         self.recovery = Recovery(self)
         self.route = Route(self, delivery)
         self.libraries: dict[str, Library] = {}
@@ -70,7 +70,8 @@ class Dispatcher:
         self._delayed: list[tuple[float, int, Job]] = []
         self._tiebreak = itertools.count()
         self.released: dict[int, Job] = {}  # By the address of TaskVine's copy.
-        self._withdrawn: dict[int, NativeTask] = {}
+        self.withdrawn: dict[int, NativeTask] = {}  # Until TaskVine has let go of them.
+        self._returned: list[Any] = []
         self.own: set[Job] = set()  # The manager's own jobs that TaskVine has.
         self._next_naming = 0.0
         self._warned: set[str] = set()
@@ -121,16 +122,21 @@ class Dispatcher:
 
     def turn(self, seconds: int) -> None:
         """Release what can be, then let TaskVine work for at most a second."""
-        finished = len(self.jobs)
-        self.release()
-        if len(self.jobs) < finished:
+        unfinished = len(self.jobs)
+        self._collect()
+        if self.release() or len(self.jobs) < unfinished:
             return
-        if pointer := cvine.vine_wait(self._vine, seconds):
-            while pointer:
-                self._receive(pointer)
-                pointer = cvine.vine_wait(self._vine, 0)
+        wait(self._vine, seconds, self._returned)
+        self._collect()
         self.recovery.look()
         self.route.look()
+
+    def _collect(self) -> None:
+        while self._returned:
+            if pointer := self._returned[0]:
+                self._receive(pointer)
+                wait(self._vine, 0, self._returned)
+            del self._returned[0]
 
     @property
     def held(self) -> int:
@@ -144,7 +150,8 @@ class Dispatcher:
     def bench_workers_for(self, seconds: float) -> None:
         cvine.vine_tune(self._vine, "transient-error-interval", seconds)
 
-    def release(self) -> None:
+    def release(self) -> bool:
+        """Returns whether that has made more jobs ready to be named."""
         start = time.monotonic()
         while self._delayed and self._delayed[0][0] <= start:
             self._fresh.append(heapq.heappop(self._delayed)[2])
@@ -160,7 +167,7 @@ class Dispatcher:
             end = time.monotonic()
             self._next_naming = end + min(10 * (end - start), 5) if end - start > 0.002 else 0.0
         if self._named and self.route.ready(self._named):
-            batch, self._named = self._named[::-1], []
+            batch, self._named, waiting = self._named[::-1], [], len(self._fresh)
             try:
                 while batch:
                     self._try(self._submit, batch[-1])
@@ -168,6 +175,8 @@ class Dispatcher:
             finally:
                 self._named += batch[::-1]  # After Ctrl-C, the next wait goes on from here.
             self.depot.publish()
+            return len(self._fresh) > waiting
+        return False
 
     def release_if_certain(self) -> None:
         """Outside `wait`, the producer of an input may be the very next task submitted."""
@@ -226,12 +235,14 @@ class Dispatcher:
             named = self.memoizer is not None
             inputs = library.plan.inputs
             library.sources = tuple(resolver.source(mount.file, named) for mount in inputs)
+        if self._producers.failed and not job.sources:
+            self._producers.check(job)
         keep = job.keep_inputs
         job.sources = tuple([resolver.source(file, named, keep) for file, named in job.wanted()])
         if self.memoizer and job.facts is not None:
             if job.remakes:
                 if not self.memoizer.still_describes(job.remakes, job):
-                    raise VinecacheError("its inputs have changed since its result was reused")
+                    raise VinecacheError("its inputs have changed since it was named")
             elif isinstance(verdict := self.memoizer.decide(job), Job):
                 job.wait_for(verdict)
                 return
@@ -240,10 +251,7 @@ class Dispatcher:
                     resolver.written(mount.file)
                 self._finish(job)
                 return
-        if self.memoizer and (unmade := unmade_temp(job.sources)):
-            job.wait_for(remake(self, unmade))
-        else:
-            self._named.append(job)
+        self._named.append(job)
 
     # Giving to TaskVine
 
@@ -252,13 +260,18 @@ class Dispatcher:
         if library and (library.retired or library.sources is None):
             self.requeue(job)
             return
+        if absent := absent_temp(job.sources, self.address):
+            job.wait_for(remake(self, absent))
+            return
         native = self.assembler.assemble(job, self.route.pull)
         job.native = job.task._running = native
         job.native_id = native.submit(self.address)
         self.released[native.address] = job
         if not job.number:
             self.own.add(job)
-        if job.task._max_forsaken is not None or any(one.fallible for one in job.deliveries):
+        if job.task._max_forsaken is not None or any(
+            one.fallible or one.temp for one in job.deliveries
+        ):
             self.recovery.watch(job, native)
 
     def reload(self, library: Library) -> None:
@@ -281,24 +294,27 @@ class Dispatcher:
 
     def withdraw(self, job: Job) -> None:
         native = self._take_back(job, clear=False)
-        self._withdrawn[native.address] = native
-        cvine.vine_cancel_by_task_id(self._vine, job.native_id)
+        self.withdrawn[native.address] = native
+        if native.queued:
+            native.expire()
+        else:
+            cvine.vine_cancel_by_task_id(self._vine, job.native_id)
         self.outputs.discard(job.landings, set())
         job.landings = ()
 
     def cancel(self, job: Job) -> int:
         if job.finished or job.cancelled:
             return 0
-        if job.native is not None:
+        if job.native and not job.native.queued:
             job.cancelled = bool(cvine.vine_cancel_by_task_id(self._vine, job.native_id))
             return int(job.cancelled)
+        if job.native:
+            self.withdraw(job)
         job.task._outcome = Outcome("cancelled")
         self._arrivals.none(job, f"task {job.number}, which produces it, was cancelled")
         self._finish(job)
-        del (
-            job.task,
-            job.plan,
-        )  # Queues may hold the job longer than the user holds the task.
+        # Queues may hold the job for longer than the user holds the task.
+        del job.task, job.plan
         return 1
 
     def fail(self, job: Job, cause: str, result: str = "input missing") -> None:
@@ -315,9 +331,8 @@ class Dispatcher:
 
     def _receive(self, pointer: Any) -> None:
         address = address_of(pointer)
-        if self._withdrawn.pop(address, None):
+        if self.withdrawn.pop(address, None) or not (job := self.released.get(address)):
             return
-        job = self.released[address]
         task, result = job.task, cvine.vine_task_get_result(pointer)
         if result == cvine.VINE_RESULT_INPUT_MISSING and job.renames < 2 and not job.given:
             # Naming it again finds the cause, or that a worker now needs what was not prepared.
@@ -349,7 +364,7 @@ class Dispatcher:
             self.depot.count_users(job.plan.inputs, -1)
             self._on_finish(job.task)
         self._fresh += job.waiters
-        job.waiters = job.sources = job.deliveries = job.landings = job.given = job.anchors = ()
+        job.waiters = job.sources = job.deliveries = job.landings = job.given = ()
 
     def close(self) -> None:
         for job in self.released.values():

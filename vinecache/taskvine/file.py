@@ -72,6 +72,7 @@ class File(stock.File):
     users = 0  # Submitted tasks, and minitasks in use, that read it.
     internal = False  # Made by a Python task for its own function, arguments or result.
     undeclared = False
+    first_producer = 0  # The number of the first task to have it as an output.
     # Why its last producer left nothing, and the signature of what lay at its path then.
     unmade: tuple[str, Signature | None] | None = None
     size = 0
@@ -229,8 +230,7 @@ class Production:
         self.packed = False  # It is a directory, which workers hold and pass on as one file.
         self.data: bytes | None = None  # Once fetched.
         self.handles = 0
-        self.guards: list[Unlinker] = []  # TaskVine runs the producer again if a worker is lost.
-        self.producer: Job | None = None  # With memoization, what can make it again.
+        self.producer: Job | None = None  # What can make it again.
         self.output = ""  # The producer's name for it.
 
 

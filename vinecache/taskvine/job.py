@@ -1,9 +1,11 @@
 """A task on its way through the manager."""
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from vinecache.taskvine.file import File, Unlinker
+from vinecache.taskvine.file import File, Production, Unlinker
 from vinecache.taskvine.native import NativeTask
 from vinecache.taskvine.plan import Plan
 from vinecache.taskvine.task import Task
@@ -57,7 +59,10 @@ class Job:
     key: str | None = None
     hit: "Result | None" = None
     document: "TaskDocument | None" = None
-    remakes: "Job | None" = None  # The recorded job whose temp files this one makes again.
+
+    # Its temp files.
+    _productions: "Mapping[int, weakref.ref[Production]]" = MappingProxyType({})  # By output.
+    remakes: "Job | None" = None  # The job whose temp files this one makes again.
     remade_by: "Job | None" = None
 
     def __init__(self, task: Task, plan: Plan, number: int = 0) -> None:
@@ -76,6 +81,14 @@ class Job:
         """Its inputs, each with whether the job's key needs that input's name."""
         keyed = 0 if self.facts is None else self.own_mounts[0]
         return [(mount.file, index < keyed) for index, mount in enumerate(self.plan.inputs)]
+
+    def produces(self, index: int, production: Production) -> None:
+        """Only the temp's handles keep the production, and through it this job."""
+        production.producer = self
+        self._productions = {**self._productions, index: weakref.ref(production)}
+
+    def production_at(self, index: int) -> Production | None:
+        return self._productions[index]() if index in self._productions else None
 
     def wait_for(self, other: "Job") -> None:
         if not isinstance(other.waiters, list):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -32,6 +33,8 @@ from vinecache.taskvine.task import FunctionCall, Outcome, PythonTask
 
 RETURN_VALUE = "/return value"  # No mount name starts with a slash.
 Facts = dict[str, str]
+MAX_CHECKED_RESPONSE = 16 << 20
+_NO_REASON = pickle.NONE + pickle.SETITEMS + pickle.STOP  # The end of {..., "Reason": None}.
 _FUTURE_TASKS = (stock.FuturePythonTask, stock.FutureFunctionCall)
 
 
@@ -206,11 +209,12 @@ class Memoizer:
         production = self._productions.get((job.key, output))
         if production is None:
             production = Production(output_name(self._namer.algorithm, job.key, output))
-            production.producer, production.output = job, output
+            production.output = output
+            job.produces(index, production)
             self._productions[job.key, output] = production
         return production
 
-    def record(self, job: Job) -> bool:
+    def record(self, job: Job, manager: int) -> bool:
         """Keep a success, before its outputs move to where the user may edit them."""
         assert job.key is not None and job.document is not None
         if job.library and job.library.retired:
@@ -218,11 +222,13 @@ class Memoizer:
         for source in job.sources:
             if source.signature and not source.file.internal and self._edited(source):
                 return False
-        arrived = {
+        arrived: dict[str, str | bytes] = {
             self.output_key(job, index): landing.path
             for index, landing in enumerate(job.landings)
             if landing.path and landing.mount and not landing.mount.flags & cvine.VINE_FAILURE_ONLY
         }
+        if isinstance(job.task, FunctionCall) and not _call_succeeded(job, arrived, manager):
+            return False
         seconds = job.task.get_metric("time_workers_execute_last") / 1e6
         stdout = job.task.std_output or ""
         return bool(self.memo.finish(job.key, job.document, job.label, stdout, arrived, seconds))
@@ -288,6 +294,19 @@ class Memoizer:
     def _already_there(self, file: PathFile, name: Cachename) -> bool:
         """Then it is left alone: rewriting it would have it hashed again by its consumers."""
         return os.path.exists(file.path) and self._namer.paths([file.path])[0] == name
+
+
+def _call_succeeded(job: Job, arrived: dict[str, str | bytes], manager: int) -> bool:
+    """A call that raised exits with 0 too. Only its pickled response tells, and is fetched."""
+    if RETURN_VALUE not in arrived:
+        temp = job.landings[job.own_mounts[1]].native
+        arrived[RETURN_VALUE] = (temp.size <= MAX_CHECKED_RESPONSE and temp.fetch(manager)) or b""
+    response = arrived[RETURN_VALUE]
+    if isinstance(response, bytes):
+        return response.endswith(_NO_REASON)
+    with open(response, "rb") as stream:
+        stream.seek(max(0, os.fstat(stream.fileno()).st_size - len(_NO_REASON)))
+        return stream.read() == _NO_REASON
 
 
 def _without_futures(task: PythonTask, args: Any) -> Any:

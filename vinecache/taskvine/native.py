@@ -17,6 +17,7 @@ except ImportError as error:
 
 # PyDLL keeps the GIL, as TaskVine's own bindings do: the library is not thread-safe.
 _library = ctypes.PyDLL(_cvine.__file__)
+_WORKFLOW = cvine.VINE_CACHE_LEVEL_WORKFLOW
 _MARK = cvine.VINE_RESULT_STDOUT_MISSING  # A result that every other one overrides.
 
 
@@ -53,11 +54,17 @@ _add_output = _bind("vine_task_add_output", c_int, _pointer, _pointer, _text, c_
 _set_snapshot = _bind("vine_task_set_snapshot_file", c_int, _pointer, _pointer)
 _metric = _bind("vine_task_get_metric", c_int64, _pointer, _text)
 _result = _bind("vine_task_get_result", c_int, _pointer)
+_set_time_end = _bind("vine_task_set_time_end", None, _pointer, c_int64)
 _set_result = _bind("vine_task_set_result", c_int, _pointer, c_int)
 _hostname = _bind("vine_task_get_hostname", _text, _pointer)
 _addrport = _bind("vine_task_get_addrport", _text, _pointer)
 _submit = _bind("vine_submit", c_int, _pointer, _pointer)
 _install_library = _bind("vine_manager_install_library", None, _pointer, _pointer, _text)
+
+
+def wait(manager: Any, seconds: int, returned: list[Any]) -> None:
+    """Add TaskVine's next task, or None, to the list, with no moment for Ctrl-C to drop it."""
+    returned.extend(map(_cvine.vine_wait, (manager,), (seconds,)))
 
 
 def address_of(handle: Any) -> int:
@@ -122,6 +129,10 @@ class NativeTask:
         undecided = _result(self.address) in (_MARK, cvine.VINE_RESULT_UNKNOWN)
         return undecided and not self.metric(b"time_when_commit_start")
 
+    def expire(self) -> None:
+        """Have TaskVine return a queued task. Cancelling several can corrupt its queue."""
+        _set_time_end(self.address, 1_000_000)
+
     def mark(self) -> None:
         """TaskVine tells no one when it queues a task again, but it does wipe the result."""
         _set_result(self.address, _MARK)
@@ -145,7 +156,7 @@ class NativeFile:
     Only temps enter the manager's table of files, which would merge two files of one name.
     """
 
-    __slots__ = ("address", "name")
+    __slots__ = ("address", "kind", "name")
 
     def __init__(
         self,
@@ -159,7 +170,7 @@ class NativeFile:
         data: bytes | None = None,
         minitask: NativeTask | None = None,
     ) -> None:
-        self.name = name
+        self.kind, self.name = kind, name
         self.address = 0
         recipe = minitask.surrender() if minitask else None
         self.address = _file_create(
@@ -176,7 +187,16 @@ class NativeFile:
     @classmethod
     def on_workers(cls, name: str) -> "NativeFile":
         """Stands for something that only workers have."""
-        return cls(cvine.VINE_URL, "", name, cvine.VINE_CACHE_LEVEL_WORKFLOW)
+        return cls(cvine.VINE_URL, "", name, _WORKFLOW)
+
+    def for_readers(self) -> "NativeFile":
+        """A temp under the same name, for which TaskVine starts no recovery task of its own."""
+        if _replicas is None or self.kind != cvine.VINE_TEMP:
+            return self
+        return NativeFile(cvine.VINE_TEMP, "temp", self.name, _WORKFLOW, size=self.size)
+
+    def is_lost(self, manager: int) -> bool:
+        return self.replicas(manager) == 0 and self.kind == cvine.VINE_TEMP
 
     def replicas(self, manager: int) -> int | None:
         """How many connected workers have it or are getting it, if TaskVine can tell."""

@@ -47,10 +47,14 @@ class Recovery:
         for failure in self._dispatcher.service.failures():
             self._reports[failure.name] = start, failure
         forsaken = [job for job in self.watched if self._was_forsaken(job)]
+        stranded = [job for job in self.watched if self._lost_a_temp(job)]
         self._next_look = start + max(0.2, 20 * (time.monotonic() - start))
         if any(job.native and not job.native.queued for job in forsaken):
             # It was sent out again before we looked. After its next return it must stay longer.
             self._bench_for_a_while(2)
+        for job in stranded:
+            self._dispatcher.withdraw(job)
+            self._dispatcher.requeue(job)
         for job in forsaken:
             if job.native and job.native.queued:
                 self._examine(job)
@@ -66,6 +70,11 @@ class Recovery:
         job.native.mark()
         before, job.executed = job.executed, job.native.metric(b"time_workers_execute_all")
         return job.executed == before  # If it ran, it lost its worker or needs more resources.
+
+    def _lost_a_temp(self, job: Job) -> bool:
+        manager = self._dispatcher.address
+        lost = any(one.temp and one.native.is_lost(manager) for one in job.deliveries)
+        return lost and not job.given and job.native is not None and job.native.queued
 
     def watch(self, job: Job, native: NativeTask) -> None:
         native.mark()
@@ -139,6 +148,8 @@ class Recovery:
     def settle(self, job: Job, error: Exception) -> None:
         """Rename, retry or fail a job that TaskVine does not have."""
         limit = job.task._max_forsaken
+        if job.library and job.library.deliveries is None:
+            self._dispatcher.reload(job.library)
         if isinstance(error, ChangedError) and job.renames < MAX_RENAMES:
             job.renames += 1
             self._dispatcher.requeue(job, delay=0.1 * (job.renames - 1))

@@ -47,7 +47,9 @@ class Reporting(Lifecycle):
         dispatcher, results = self._dispatcher, self._finished.results
         stats = super().stats
         own_waiting = sum(1 for job in dispatcher.own if job.native and job.native.queued)
-        stats.tasks_waiting += dispatcher.held - own_waiting
+        stats.tasks_waiting += (
+            dispatcher.held - own_waiting - sum(one.queued for one in dispatcher.withdrawn.values())
+        )
         stats.tasks_submitted = self._submitted
         stats.tasks_cancelled = results["cancelled"]
         stats.tasks_done = results.total() - results["cancelled"]
