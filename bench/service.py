@@ -52,8 +52,7 @@ def run(scratch: Path) -> Iterable[Row]:
     service = ChildService(
         host="127.0.0.1", ports=None, manager_port=None, tls=None, status_port=None
     )
-    directives = "sendfile on; keepalive_requests 100000000;"
-    with closing(service), Nginx(scratch / "service-nginx", directives, log=False) as nginx:
+    with closing(service), Nginx(scratch / "service-nginx", log=False) as nginx:
         bulk_url = nginx.put("bulk", os.urandom(FILE_SIZE))
         with Namer(scratch / "service-cache") as namer:
             name = namer.path(nginx.root / "bulk")

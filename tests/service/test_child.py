@@ -75,7 +75,7 @@ def test_a_service_that_is_down_is_a_transient_error_and_its_counters_remain(ser
 def test_a_service_that_hangs_is_a_transient_error(service):
     os.kill(service.pid, signal.SIGSTOP)
     with pytest.raises(TransientError, match="no answer"):
-        service.remote.ping()
+        service.remote.report_reuse(name_of(b""), 0)
 
 
 def test_failures_reach_the_manager_once_and_by_kind(service):

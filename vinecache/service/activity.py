@@ -36,6 +36,7 @@ class Workflow(NamedTuple):
     seconds_saved: float = 0.0
     bytes_hashed: int = 0
     bytes_pushed: int = 0
+    bytes_saved: int = 0  # Also of inputs that workers announced, and so never asked for.
 
 
 class Activity:

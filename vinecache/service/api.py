@@ -121,7 +121,11 @@ class Api:
 
     async def _listings(self, request: Request, name: str) -> Response:
         offer, digests = await self._digests_in_tree(request, name)
-        return await self._stream(request, offer.listing_frames(digests))
+        response = await self._stream(request, offer.listing_frames(digests))
+        if not offer.wanted:  # Index the tree while the node looks for what it lacks.
+            offer.wanted = True
+            threads.submit(lambda: offer.files)
+        return response
 
     async def _batch(self, request: Request, name: str) -> Response:
         offer, digests = await self._digests_in_tree(request, name)

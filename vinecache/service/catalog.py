@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -55,6 +56,7 @@ class Offer:
         self.places: tuple[Place, ...] = ()  # The newest first.
         self.origin: dict[str, Any] | None = None
         self.fan_out = False
+        self.wanted = False  # Whether a node has asked for a listing.
         self.description: bytes | None = None  # The answer to a look-up, once there was one.
         self._parts: dict[bytes, bytes] = {}
 
@@ -71,12 +73,15 @@ class Offer:
         """Where each digest occurs in the tree."""
         files: dict[bytes, list[Within]] = {}
         pending: list[tuple[tuple[bytes, ...], bytes | None]] = [((), None)]
+        visits: Counter[bytes] = Counter()
         directory_kind, link_kind = Kind.DIRECTORY, Kind.LINK
         while self.tree is not None and pending:
             directory, listing = pending.pop()
             for name, kind, value in self.tree.entries(listing):
                 if kind is directory_kind:
-                    pending.append(((*directory, name), value))
+                    visits[value] += 1
+                    if visits[value] <= 2:  # Of equal directories, one spare is enough.
+                        pending.append(((*directory, name), value))
                 elif kind is not link_kind:
                     files.setdefault(value, []).append((directory, name))
         return files

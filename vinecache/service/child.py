@@ -16,7 +16,6 @@ from vinecache.service.launching import python_command, python_environment
 from vinecache.service.ledger import Counters, Ledger
 from vinecache.service.listening import LOOPBACK, Tls, listen, new_ticket
 from vinecache.service.protocol import MAX_CAUSE
-from vinecache.settings import StrPath
 
 __all__ = ["ChildService", "Counters", "Failure"]
 
@@ -34,7 +33,6 @@ class ChildService(Control):
 
     def __init__(
         self,
-        cache_dir: StrPath | None = None,
         *,
         host: str | None,
         ports: tuple[int, int] | None,
@@ -94,9 +92,10 @@ class ChildService(Control):
         bytes_hashed: int,
         bytes_pushed: int,
         misses: list[tuple[str, str]],
+        bytes_saved: int = 0,
     ) -> None:
         """Update the status page. `misses` are the new ones, as (label, reason)."""
-        workflow = (task_hits, task_misses, float(seconds_saved), bytes_hashed, bytes_pushed)
+        workflow = (task_hits, task_misses, seconds_saved, bytes_hashed, bytes_pushed, bytes_saved)
         recent = [(label[:MAX_CAUSE], why[:MAX_CAUSE]) for label, why in misses[-RECENT_MISSES:]]
         with suppress(TransientError):
             self._send("show", workflow, recent)

@@ -58,8 +58,8 @@ class Reply:
         return data
 
     def read_some(self, size: int) -> bytes:
-        """What has arrived, and at least one byte."""
-        data: bytes = self._guarded(self._response.read1, size)
+        """So many bytes, or those that are left, but at least one."""
+        data: bytes = self._guarded(self._response.read, size)
         if not data:
             raise Dropped(f"{self._service} closed the connection early")
         return data
@@ -96,7 +96,8 @@ class Remote:
         self._idle: dict[int, list[HTTPConnection]] = {}  # By process.
 
     def ping(self) -> None:
-        self._ask("GET", "ping")
+        """Patient once connected: a service that loads from a network mount answers late."""
+        self._ask("GET", "ping", seconds=_SLOW_ANSWER_SECONDS)
 
     def describe(self, name: Cachename) -> Description:
         fields = self._ask("GET", f"names/{name}", seconds=_SLOW_ANSWER_SECONDS)

@@ -8,7 +8,7 @@ import errno
 import os
 import stat
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ _OPEN_INSIDE = _OPEN | os.O_NOFOLLOW
 _GONE = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.ENXIO, errno.ESTALE}
 _COPY_BELOW = 128 << 10  # Smaller files are cheaper to copy than to send one by one.
 _PIECE = 512 << 10
+_TURN_SECONDS = 0.01
 _REMEMBERED_DIGESTS = 1024
 
 
@@ -34,10 +35,12 @@ class Span(NamedTuple):
     end: int
 
 
-Pieces = Generator[bytes | Span, None, None]
+Piece = bytes | bytearray | Span
+Pieces = Generator[Piece, None, None]
 
 _digests: dict[tuple[str, int, int, int, int], bytes] = {}
 _hashing = threading.Lock()
+_reading = threading.Lock()
 
 
 def _digest_of_open(descriptor: int, info: os.stat_result, algorithm: str) -> bytes:
@@ -84,32 +87,66 @@ class Reader:
 
     def batch(self, digests: list[bytes]) -> Pieces:
         """One frame for each digest."""
-        pack, data_tag = FRAME.pack, int(Tag.DATA)
-        pending = bytearray()
+        left = iter(digests)
         with closing(self):
-            for digest in digests:
+            while True:
+                pending = bytearray()
+                awkward = self._read_small(left, pending)
+                if awkward is None and not pending:
+                    return
+                if awkward is None:
+                    yield pending
+                    continue
                 try:
-                    descriptor, size = self.open(digest)
+                    descriptor, size = self.open(awkward)
                 except ChangedError as error:
-                    pending += frame(Tag.CHANGED, str(error).encode())
-                    break
+                    yield pending + frame(Tag.CHANGED, str(error).encode())
+                    return
                 try:
-                    if size < _COPY_BELOW:
-                        data = os.read(descriptor, size)
-                        pending += pack(data_tag, len(data))
-                        pending += data
-                    elif size < LARGE:
-                        yield bytes(pending + pack(data_tag, size))
-                        pending.clear()
-                        yield Span(descriptor, 0, size)
+                    if size >= LARGE:
+                        yield pending + frame(Tag.LARGE, b"")
                     else:
-                        pending += pack(Tag.LARGE, 0)
+                        yield pending + FRAME.pack(Tag.DATA, size)
+                        yield Span(descriptor, 0, size)
                 finally:
                     os.close(descriptor)
+
+    def _read_small(self, digests: Iterator[bytes], pending: bytearray) -> bytes | None:
+        """The hot loop. Stops when a piece is full, or gives a digest that needs more care."""
+        files, places = self._offer.files, self._offer.places
+        pack, data_tag, hasher = FRAME.pack, int(Tag.DATA), constructor(self._offer.name.basis)
+        entered = None
+        # Threads that make short system calls at once spend their time passing the GIL around.
+        # So they take turns, unless the one whose turn it is waits for a slow disk.
+        my_turn = _reading.acquire(timeout=_TURN_SECONDS)
+        try:
+            for digest in digests:
+                directory, name = files[digest][0]
+                try:
+                    if directory is not entered:
+                        self._enter(places[0], directory)
+                        entered, parent = directory, self._directory
+                        since = 0 if self._doubt or self._verify else places[0].since_ns
+                    descriptor = os.open(name, _OPEN_INSIDE, dir_fd=parent)
+                    try:
+                        info = os.fstat(descriptor)
+                        if info.st_size >= _COPY_BELOW or not stat.S_ISREG(info.st_mode):
+                            return digest
+                        data = os.read(descriptor, info.st_size)
+                    finally:
+                        os.close(descriptor)
+                except (OSError, IndexError):
+                    return digest
+                if info.st_ctime_ns >= since and hasher(data).digest() != digest:
+                    return digest
+                pending += pack(data_tag, len(data))
+                pending += data
                 if len(pending) >= _PIECE:
-                    yield bytes(pending)
-                    pending.clear()
-            yield bytes(pending)
+                    break
+            return None
+        finally:
+            if my_turn:
+                _reading.release()
 
     def close(self) -> None:
         if self._entered is not None:
@@ -119,8 +156,7 @@ class Reader:
     def _open_at(self, location: Location, digest: bytes) -> tuple[int, int] | None:
         place, directory, name = location
         if name:
-            if self._entered != (place, directory):
-                self._enter(place, directory)
+            self._enter(place, directory)
             descriptor = os.open(name, _OPEN_INSIDE, dir_fd=self._directory)
         else:
             descriptor = os.open(place.path, _OPEN)
@@ -139,6 +175,8 @@ class Reader:
                 os.close(descriptor)
 
     def _enter(self, place: Place, directory: tuple[bytes, ...]) -> None:
+        if self._entered == (place, directory):
+            return
         self.close()
         descriptor = os.open(place.path, _OPEN | os.O_DIRECTORY)
         try:

@@ -13,7 +13,7 @@ from vinecache.store.incoming import Incoming
 from vinecache.store.store import Store
 
 _BUFFER = 2 << 20
-_READ = 512 << 10
+_READ = 256 << 10
 _FRUITLESS_ATTEMPTS = 3
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from typing import TypeVar
 from aiohttp import web
 
 from vinecache.errors import VinecacheError
-from vinecache.service.reading import Pieces, Span
+from vinecache.service.reading import Piece, Pieces, Span
 
 _STEP = 4 << 20  # Counted, then sent: a node that has its bytes finds them counted.
 _TLS_STEP = 512 << 10
@@ -83,7 +83,7 @@ class Body:
             finally:
                 loop.remove_writer(self._socket)
 
-    def _steps(self, step: int) -> Iterator[bytes | Span]:
+    def _steps(self, step: int) -> Iterator[Piece]:
         for piece in self._pieces:
             if isinstance(piece, Span):
                 for start in range(piece.start, piece.end, step):
@@ -102,7 +102,7 @@ class Body:
                     raise VinecacheError("the file shrank")
                 yield data
             else:
-                yield step
+                yield bytes(step)
 
     def _turns(self, chunked: bool) -> Iterator[bool]:
         """Send, pausing whenever the thread should go back to the pool."""
@@ -117,7 +117,7 @@ class Body:
             if number % _STEPS_A_TURN == 0:
                 yield True
 
-    def _write(self, piece: bytes | Span) -> Iterator[None]:
+    def _write(self, piece: Piece) -> Iterator[None]:
         """Pauses while the socket is full."""
         start, end = piece[1:] if isinstance(piece, Span) else (0, len(piece))
         while start < end:

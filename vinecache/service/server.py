@@ -5,6 +5,7 @@ import logging
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Awaitable, Callable, Iterable
 from importlib import import_module
 from typing import Any
@@ -142,4 +143,5 @@ def serve(
             door.pre_shutdown()
             await door.shutdown(GRACE_SECONDS / 2)  # aiohttp waits twice.
 
+    sys.setswitchinterval(0.0005)  # A thread that indexes a tree must not hold up requests.
     uvloop.run(run())

@@ -54,13 +54,17 @@ def _cards(state: State) -> Iterable[Markup]:
     activity, (served, downloaded, reused) = state.activity, state.ledger.counters()
     workflow = activity.workflow
     moved = served + downloaded + (workflow.bytes_pushed if workflow else 0)
+    saved = max(reused, workflow.bytes_saved if workflow else 0)
     note = f"{format_size(moved)} moved, {format_size(downloaded)} of it from origins"
-    yield _card("Transfers saved", format_size(reused), note, _share(reused, moved))
-    yield _rate("Input hit rate", activity.input_hits, activity.input_misses, "were on the node")
+    yield _card("Transfers saved", format_size(saved), note)
+    yield _rate("Byte hit rate", saved, moved, "were on their node already")
     if workflow:
+        hits, misses = workflow.task_hits, workflow.task_misses
         note = f"{format_size(workflow.bytes_hashed)} hashed to find out"
         yield _card("Task time saved", _duration(workflow.seconds_saved), note)
-        yield _rate("Task hit rate", workflow.task_hits, workflow.task_misses, "did not run again")
+        yield _rate(
+            "Task hit rate", hits, misses, f"{hits:,} of {hits + misses:,} did not run again"
+        )
 
 
 def _card(title: str, figure: str, note: str, share: float | None = None) -> Markup:
@@ -68,10 +72,11 @@ def _card(title: str, figure: str, note: str, share: float | None = None) -> Mar
     return _tag("div card", _tag("h2", title), _tag("b", figure), meter, _tag("p", note))
 
 
-def _rate(title: str, hits: int, misses: int, meaning: str) -> Markup:
-    if (share := _share(hits, misses)) is None:
+def _rate(title: str, hits: int, misses: int, note: str) -> Markup:
+    if not hits + misses:
         return _card(title, "\N{EN DASH}", "none yet")
-    return _card(title, f"{share:.0%}", f"{hits:,} of {hits + misses:,} {meaning}", share)
+    percent = 100 * hits // (hits + misses)  # Rounded down: 100% means all.
+    return _card(title, f"{percent}%", note, hits / (hits + misses))
 
 
 def _nodes(state: State) -> Markup:
@@ -140,10 +145,6 @@ def _join(parts: Iterable[str]) -> Markup:
 
 def _meter(share: float) -> Markup:
     return Markup(f'<div class="meter"><i style="width:{share:.1%}"></i></div>')
-
-
-def _share(part: int, rest: int) -> float | None:
-    return part / (part + rest) if part + rest else None
 
 
 def _source(offer: Offer) -> str:
