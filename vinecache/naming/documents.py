@@ -98,12 +98,26 @@ def _form(value: object, depth: int) -> str:
         return "s" + str(len(value)) + ":" + value
     if depth > MAX_NESTING:
         raise VinecacheError(f"a document may be nested at most {MAX_NESTING} deep")
+    # Plain text is spelled out in place: a call for each item would double the cost of a key.
     if isinstance(value, (list, tuple)):
-        return f"[{''.join([_form(item, depth + 1) for item in value])}]" if value else "[]"
+        if not value:
+            return "[]"
+        items = [
+            f"s{len(item)}:{item}"
+            if type(item) is str and item.isascii()
+            else _form(item, depth + 1)
+            for item in value
+        ]
+        return f"[{''.join(items)}]"
     if isinstance(value, (dict, MappingProxyType, Mapping)):
         if not value:
             return "{}"
-        pairs = [_form(key, depth + 1) + _form(item, depth + 1) for key, item in value.items()]
+        pairs = [
+            f"s{len(key)}:{key}s{len(item)}:{item}"
+            if type(key) is type(item) is str and key.isascii() and item.isascii()
+            else _form(key, depth + 1) + _form(item, depth + 1)
+            for key, item in value.items()
+        ]
         return f"{{{''.join(sorted(pairs))}}}"
     if value is None:
         return "n"

@@ -169,9 +169,12 @@ class ReturnValueFile(BufferFile):
     kind = cvine.VINE_FILE
     mode = 0o644
     internal = True
+    level = Level.TASK
+    shareable = True
+    name = None
 
     def __init__(self, data: bytes, folder: str, name: str) -> None:
-        super().__init__(data, Level.TASK, True)
+        self.data, self.size, self.place = data, len(data), object()
         self._where = (folder, "outputs", name)
 
     def source(self) -> str:

@@ -19,7 +19,7 @@ class Finished:
         self._by_id[task._number] = task, tag
         if tag is not None:
             self._by_tag.setdefault(tag, OrderedDict())[task._number] = None
-        self.results[task.result] += 1
+        self.results["success" if task.cached else task.result] += 1
 
     def __contains__(self, number: int) -> bool:
         return number in self._by_id

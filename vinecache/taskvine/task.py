@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import ndcctools.taskvine as stock
 from ndcctools.taskvine import cvine
@@ -36,11 +36,18 @@ class Task(stock.Task):
     _adopted = False
     _functions: dict[str, Any] | None = None  # A generated library's fingerprints, by function.
     _library: Any = None
+    _plan: Plan
     _task: Any
 
-    @functools.cached_property
-    def _plan(self) -> Plan:
-        return Plan()
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Not in __init__, which TaskVine's LibraryTask skips.
+        task: Self = object.__new__(cls)
+        task._plan = Plan()
+        return task
+
+    def _set_from_dict(self, task_info: dict[str, Any], key: str) -> None:
+        if key in task_info:  # TaskVine's raises and catches KeyError, 17 times a task.
+            super()._set_from_dict(task_info, key)
 
     def set_memoize(self, enabled: bool) -> None:
         """With False, the task runs every time and is not recorded."""
@@ -192,6 +199,6 @@ def adopt(task: Any) -> Task:
         if not isinstance(task, stock.Task):
             raise TypeError(f"{task!r} is not a task")
         task.__class__ = recording_subclass(task.__class__)
-        task._adopted = True
+        task._adopted, task._plan = True, Plan()
     adopted: Task = task
     return adopted
