@@ -106,10 +106,11 @@ def test_two_digests_under_one_name_are_a_warning_and_a_metric(service, caplog):
 
 def test_a_large_file_goes_to_two_nodes_at_a_time(service, tmp_path):
     name = service.offer(write(tmp_path, {"big": bytes(LARGE)}) / "big", fan_out=True)
+    third_asks = f"admissions/{name}?store=third&worker="
     with service.remote.admitted(name, "first"), service.remote.admitted(name, "first"):
         with ExitStack() as waiting:
             with service.remote.admitted(name, "second"):
-                request = service.remote.request("POST", f"admissions/{name}?store=third", b"")
+                request = service.remote.request("POST", third_asks + "1", b"")
                 third = waiting.enter_context(request)
                 assert third.line() == b"wait\n"
             assert third.line() == b"crowded\n"
@@ -117,6 +118,9 @@ def test_a_large_file_goes_to_two_nodes_at_a_time(service, tmp_path):
     with pytest.raises(Crowded):  # It was sent here before a peer had the file.
         service.fetch(name, tmp_path / "late")
     assert service.fetch(name, tmp_path / "late") == LARGE
+    for worker, verdict in (("2", b"crowded\n"), ("1", b"admitted\n")):
+        with service.remote.request("POST", third_asks + worker, b"") as reply:
+            assert reply.line() == verdict
 
 
 def test_a_cold_tree_goes_to_one_node_but_an_edit_to_all(service, tmp_path):

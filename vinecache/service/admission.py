@@ -18,21 +18,21 @@ class Gate:
         self._tree = tree
         self._fetching: Counter[str] = Counter()
         self._served: set[str] = set()
-        self._turned_away: set[str] = set()
+        self._turned_away: set[tuple[str, str]] = set()
         self._late_until = 0.0
         self.someone_left = asyncio.Event()
 
-    def decide(self, node: str) -> Literal["admitted", "wait", "crowded"]:
+    def decide(self, node: str, worker: str) -> Literal["admitted", "wait", "crowded"]:
         if node in self._fetching or node in self._served:
             return "admitted"
         if self._tree:  # Once one node has it, the others are to get it as a pack.
             return "crowded" if self._fetching or self._served else "admitted"
-        # A node may have been sent here just before a peer got the file. One that comes back has
-        # been sent here again, so TaskVine found no peer for it.
-        late = time.monotonic() < self._late_until and node not in self._turned_away
+        # A worker may have been sent here just before a peer got the file. One that comes back
+        # has been sent here again, so TaskVine found no peer for it.
+        late = time.monotonic() < self._late_until and (node, worker) not in self._turned_away
         if not late and len(self._fetching) < NODES_FOR_A_FILE:
             return "admitted"
-        self._turned_away.add(node)
+        self._turned_away.add((node, worker))
         return "crowded" if late else "wait"
 
     @contextmanager

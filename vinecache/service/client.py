@@ -131,7 +131,8 @@ class Remote:
     @contextmanager
     def admitted(self, name: Cachename, store: str) -> Iterator[None]:
         """Raises `Crowded`, perhaps after a wait, if peers should supply this node instead."""
-        path = f"admissions/{name}?store={store}"
+        # Each fetch runs in a child of its worker's launcher.
+        path = f"admissions/{name}?store={store}&worker={os.getppid()}"
         with self.request("POST", path, b"", seconds=_SLOW_ANSWER_SECONDS) as reply:
             while (verdict := reply.line()) == b"wait\n":
                 pass
