@@ -48,7 +48,11 @@ def launch(tmp_path, address):
 
 def running(process):
     """Waits until vine_worker has tried to connect, by when it handles signals."""
-    assert any("couldn't connect" in line for line in process.stdout)
+    printed = ""
+    while "couldn't connect" not in printed:
+        line = process.stdout.readline()
+        assert line, printed
+        printed += line
     return family(process.pid)
 
 
@@ -122,6 +126,16 @@ def test_a_second_worker_on_one_workspace_is_refused_and_harms_nothing(launch, t
     assert "shared: another worker uses this workspace" in second.stdout.read()
     assert first.poll() is None
     assert (tmp_path / "shared" / "cache" / MARKER).exists()
+
+
+def test_a_successor_waits_for_a_worker_that_is_slow_to_stop(launch, tmp_path):
+    script = b"#!/bin/sh\ntrap 'sleep 4; exit' TERM\necho ready\nsleep 600 & wait\n"
+    build(tmp_path / "vine_worker", Program(script))
+    first = launch("./vine_worker", "--workspace", "shared")
+    assert first.stdout.readline() == "ready\n"
+    first.kill()
+    eventually(lambda: not next(tmp_path.glob("shared/cache/*claim*")).stat().st_mode & 0o200)
+    running(launch("--workspace", "shared"))
 
 
 def test_a_folder_with_other_files_is_not_emptied(launch, tmp_path):

@@ -106,6 +106,7 @@ class Supervisor:
         janitor = processes.fork(clear_abandoned_runs)
         self._listen_for_signals()
         status = self._loop()
+        self._run.workspace.show_stopping()
         self._hook.cancel_all()
         os.write(stop, b".")
         for child in (adopter, janitor):
@@ -125,6 +126,7 @@ class Supervisor:
             for number in os.read(reader, 256):
                 if number != signal.SIGCHLD:
                     os.kill(self._worker, number)
+                    self._run.workspace.show_stopping()
 
         for number in (*processes.PASSED_ON, signal.SIGCHLD):
             signal.signal(number, lambda *_: None)

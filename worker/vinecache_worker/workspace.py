@@ -15,7 +15,8 @@ _FOLDERS = ("cache", "transfer", "temp", "trash")
 _SANDBOXES = ("task", "mini", "libr", "func", "tran")
 _TEMPORARY = ("CCTOOLS_TEMP", "_CONDOR_SCRATCH_DIR", "TMPDIR", "TEMP", "TMP")  # TaskVine's order.
 _CLAIM = "claim.meta"  # All but cache/ is wiped between managers, and there *.meta is spared.
-_PATIENCE_SECONDS = 3  # For a worker that was just told to stop.
+_PATIENCE_SECONDS = 2  # For a worker to notice that it was told to stop.
+_STOPPING_SECONDS = 120  # For one that has noticed, and is cleaning up.
 
 
 def parse_entry(text: str) -> Entry | None:
@@ -28,6 +29,13 @@ def parse_entry(text: str) -> Entry | None:
 def _is_taskvines(name: str) -> bool:
     kind, _, number = name.partition(".")
     return name in _FOLDERS or (kind in _SANDBOXES and number.isdigit())
+
+
+def _is_stopping(claim: str) -> bool:
+    try:
+        return not os.stat(claim).st_mode & 0o200
+    except FileNotFoundError:
+        return True
 
 
 class Workspace:
@@ -48,15 +56,22 @@ class Workspace:
         return cls(f"{os.path.realpath(given)}/worker-{os.geteuid()}-{os.urandom(6).hex()}")
 
     def claim(self) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while rival := self._try_claim():
-            if time.monotonic() > deadline:
+        start = time.monotonic()
+        while rival := self._insist_on_claim():
+            patience = _STOPPING_SECONDS if _is_stopping(rival) else _PATIENCE_SECONDS
+            if time.monotonic() > start + patience:
                 raise VinecacheError(
                     f"{self.path}: another worker uses this workspace; give each its own"
                     f" (if that worker is gone, remove {rival})"
                 )
             time.sleep(0.05)
-        self._clear()
+        self._clear(keep=True)
+
+    def show_stopping(self) -> None:
+        """So that a successor waits, rather than gives up. A mode needs no room on the disk."""
+        with contextlib.suppress(OSError):
+            for path in self._own_claims():
+                os.chmod(path, 0o400)
 
     def release(self, keep: bool) -> None:
         """Also for the workspace of a worker that died, unless a new one has moved in."""
@@ -64,12 +79,19 @@ class Workspace:
             return
         if not self._own_claims() and self._try_claim():
             return
-        self._clear()
-        for path in [*self._own_claims(), *(() if keep else [self.cache])]:
+        self._clear(keep)
+        for path in self._own_claims():
             remove(path)
         if not keep:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # A successor may have moved in already.
+                os.rmdir(self.cache)
                 os.rmdir(self.path)
+
+    def _insist_on_claim(self) -> str | None:
+        for _ in range(2):  # A predecessor may remove each of its two folders under us.
+            with contextlib.suppress(FileNotFoundError):
+                return self._try_claim()
+        return self._try_claim()
 
     def _try_claim(self) -> str | None:
         """Each claims first and looks second, so two can never both succeed."""
@@ -98,8 +120,8 @@ class Workspace:
         others = (path for path in self._all_claims() if not self._claims.is_own(path))
         return next((path for path in others if not is_abandoned(path)), None)
 
-    def _clear(self) -> None:
-        """Only what a stock manager left at TaskVine's forever level stays, as it would anyway."""
+    def _clear(self, keep: bool) -> None:
+        """With `keep`, what a stock manager cached at the forever level stays."""
         for name in names_in(self.path):
             if name != "cache" and _is_taskvines(name):
                 remove(f"{self.path}/{name}")
@@ -108,7 +130,7 @@ class Workspace:
             if name.endswith(_CLAIM):
                 if is_abandoned(path):
                     remove(path)
-            elif parse_entry(stem) or stem == MARKER or not self._lasts(stem):
+            elif not keep or parse_entry(stem) or stem == MARKER or not self._lasts(stem):
                 remove(path)
 
     def _lasts(self, name: str) -> bool:
