@@ -42,6 +42,7 @@ with vine.Manager(port=port, run_info_path=logs) as manager:
             manager.submit(task)
         while not manager.empty():
             manager.wait(1)
+            assert manager.stats.workers_connected == workers, "TaskVine released a worker"
         print(json.dumps([(task.result, task.std_output) for task in tasks]), flush=True)
 """
 
