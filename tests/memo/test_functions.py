@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.edits import MOVES, STAYS
+from tests.support.edits import MOVES, SETUPS, STAYS
 from vinecache.memo.functions import Fingerprinter
 from vinecache.naming.names import Unnameable
 
-EDITS = MOVES | STAYS
+EDITS = MOVES | STAYS | SETUPS
 
 SURVEY = """
 import importlib, json, pickle, sys
@@ -65,6 +65,13 @@ def test_an_edit_to_what_a_function_does_moves_the_part_that_was_edited(surveys,
 def test_other_edits_move_nothing(surveys, case):
     before, after = surveys[case]
     assert before == after
+
+
+@pytest.mark.parametrize("case", SETUPS)
+def test_what_a_module_sets_up_on_import_counts_if_it_can_change_a_result(surveys, case):
+    (before, _), (after, _) = surveys[case]
+    moved, names = {part for part, _ in before.items() ^ after.items()}, SETUPS[case].names
+    assert [names in part for part in moved] == [True] if names else not moved
 
 
 def defined(source, module="__main__"):

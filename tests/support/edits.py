@@ -35,6 +35,19 @@ def number(main: str, names: str | None = None, helpers: str = "") -> Edit:
 G = "def g(): return 41\ndef other(): return 0"
 UNUSED = "def g(): return 1\ndef other(): return 41"
 
+# What a module does when a worker imports it.
+SETUP = "import helpers\ndef f(): return helpers.g()"
+DRAW = "import decimal, random\ndef g(): return random.random() < 2, str(decimal.Decimal(1) / 3)\n"
+SETUPS = {
+    "a seed": number(SETUP, "setup of module helpers", DRAW + "random.seed(41)"),
+    "a named seed": number(SETUP, "helpers.SEED", DRAW + "SEED = 41\nif SEED: random.seed(SEED)"),
+    "a setting": number(SETUP, "setup of module helpers", DRAW + "decimal.getcontext().prec = 41"),
+    "a call": number(SETUP, "helpers.start", DRAW + "def start(): random.seed(41)\nstart()"),
+    "a script's part": number(SETUP, None, DRAW + "if __name__ == '__main__': random.seed(41)"),
+    "logging": number(SETUP, None, DRAW + "import logging\nlogging.getLogger('a').setLevel(41)"),
+    "unused data": number(SETUP, None, DRAW + "TABLE = {}\nTABLE['a'] = 41"),
+}
+
 MOVES = {
     "a constant in the code": number("def f(): return 41", "function main.f"),
     "1 to 1.0": Edit("def f(): return 1", "1", "1.0", "function main.f"),

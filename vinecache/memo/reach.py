@@ -174,7 +174,22 @@ class Reach:
             if self._watch(source.edited):
                 raise Opaque(source.complaint)
             self.sources[source.path] = source
+            if source.setup and self._numbers is None:
+                part = f"setup of module {source.spec.name}"
+                visit = partial(self._setup, source.setup)
+                self._pending.append(partial(self._visit, visit, part, namespace, None))
         return versions is not None
+
+    def _setup(self, code: CodeType, part: str, namespace: dict[str, Any]) -> None:
+        summary = summarise(code)
+        uses = []
+        for variable, chains in summary.globals.items():
+            value = self._watch(namespace.get, variable, _ABSENT)
+            if value is not _ABSENT and not variable.startswith("__"):
+                binding = id(namespace), variable
+                place = f"constant {namespace['__name__']}.{variable}"
+                uses += [self._follow(part, binding, place, value, chain) for chain in chains]
+        self._add(part, (summary.form, *uses))
 
     def _function(self, part: str, function: FunctionType) -> None:
         name = part.removeprefix("function ")
