@@ -11,9 +11,10 @@ def cache_dir(given: StrPath | None = None) -> str:
     """The folder of the manager's side and the CLI. It is not created here."""
     chosen = given or os.environ.get("VINECACHE_DIR")
     if not chosen:
-        import platformdirs
-
-        chosen = platformdirs.user_cache_dir("vinecache")
+        # The XDG rule, spelled out: importing platformdirs takes longer than naming most files.
+        base = os.environ.get("XDG_CACHE_HOME", "")
+        base = base if os.path.isabs(base) else os.path.expanduser("~/.cache")
+        chosen = os.path.join(base, "vinecache")
     return os.path.abspath(chosen)
 
 

@@ -121,3 +121,13 @@ def test_watch_starts_the_daemon_which_name_then_uses(tmp_path, namer):
         assert vinecache("watch", "--remove", root).stderr.endswith(b"is not watched\n")
     finally:
         vinecache("stop")
+
+
+@pytest.mark.parametrize(
+    ("xdg", "folder"), [("/fast", "/fast"), ("", "/home/é/.cache"), ("relative", "/home/é/.cache")]
+)
+def test_the_default_cache_folder_follows_the_xdg_rule(monkeypatch, xdg, folder):
+    monkeypatch.delenv("VINECACHE_DIR")
+    monkeypatch.setenv("HOME", "/home/é")
+    monkeypatch.setenv("XDG_CACHE_HOME", xdg)
+    assert Namer().cache_dir == f"{folder}/vinecache"

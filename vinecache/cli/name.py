@@ -1,5 +1,6 @@
 """`vinecache name`"""
 
+import gc
 import re
 import sys
 
@@ -28,6 +29,7 @@ def name(arguments: tuple[str, ...], algorithm: str, as_json: bool) -> None:
     Example:
       vinecache name env/ data.csv https://example.org/data.tar.gz
     """
+    gc.freeze()  # Or leaving takes milliseconds, spent on collecting what was imported.
     urls = [each for each in arguments if "://" in each and re.match(r"[A-Za-z][\w+.-]*://", each)]
     shown = {each: each for each in arguments}
     paths = list(shown.keys() - urls - {"-"})

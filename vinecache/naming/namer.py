@@ -10,17 +10,15 @@ from vinecache import settings
 from vinecache.errors import VinecacheError
 from vinecache.naming.algorithms import Bytes, checked, digest_of
 from vinecache.naming.batch import Hashing, Progress, hash_files
-from vinecache.naming.documents import TaskDocument, output_name
 from vinecache.naming.files import refusal
 from vinecache.naming.index import Index
-from vinecache.naming.local import watched_tree
 from vinecache.naming.names import Cachename, Unnameable
-from vinecache.naming.scan import sweep
-from vinecache.naming.tree import Tree
 from vinecache.settings import StrPath
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Naming a file imports nothing that only trees, URLs or minitasks need.
+    from vinecache.naming.documents import TaskDocument
     from vinecache.naming.origins.origin import Origin
+    from vinecache.naming.tree import Tree
 
 
 class Namer:
@@ -93,7 +91,7 @@ class Namer:
         self._count(hashing.bytes_hashed)
         return [results[position] for position in range(len(results))]
 
-    def tree(self, path: StrPath) -> Tree:
+    def tree(self, path: StrPath) -> "Tree":
         """A directory's name with all its listings."""
         return self._tree(_look_at(path)[0], listings=True)
 
@@ -111,9 +109,11 @@ class Namer:
         return probe_many(wanted, self)
 
     def minitask(
-        self, document: TaskDocument | Mapping[str, Any], output: str
+        self, document: "TaskDocument | Mapping[str, Any]", output: str
     ) -> Cachename | Unnameable:
         """The name of one output of a task."""
+        from vinecache.naming.documents import TaskDocument, output_name
+
         if not isinstance(document, TaskDocument):
             document = TaskDocument.from_mapping(document)
         digest = document.digest(self.algorithm)
@@ -121,7 +121,10 @@ class Namer:
             return digest
         return output_name(self.algorithm, digest, output)
 
-    def _tree(self, path: bytes, listings: bool) -> Tree:
+    def _tree(self, path: bytes, listings: bool) -> "Tree":
+        from vinecache.naming.local import watched_tree
+        from vinecache.naming.scan import sweep
+
         if tree := watched_tree(self.cache_dir, path, self.algorithm, listings):
             return tree
         hashing = Hashing(self.algorithm, self._index, self.progress)
