@@ -93,15 +93,23 @@ def test_names_values_and_inputs_come_through_unharmed(project, port, monkeypatc
     )
     pipeline.step("tree", "mkdir -p out/é/empty; echo 1 > 'out/é/a\nb'; ln -s é out/link")
     pipeline.step("linked", "ln -s model/weights out", resources=["model"])
-    pipeline.step("leak", "echo $UNDECLARED > out")
+    pipeline.step("leak", "echo $UNDECLARED | cat > out")
     pipeline.step("lazy", "true")
+    # Each exits with 0. The first buries the shell's message under later output.
+    pipeline.step("long", "cat $(seq -f %0999g 7000) | wc -l > out; seq 9000")
+    pipeline.step("typo", "catt /dev/null | wc -l > out")
+    pipeline.step("absent", "cat < txet | wc -l > out")
     pipeline.step("settles", "exit 9", missing_data_exit=9)
     pipeline.step("raises", lambda: 1 / 0)
     pipeline.step("dies", lambda: os._exit(0))
     report = pipeline.run(port=port)
 
     failures = {note.step: note.reason for note in report.failures}
+    assert {note.step for note in pipeline.run(dry_run=True).work} == set(failures)
     assert "UNDECLARED" in failures.pop("leak")
+    assert failures.pop("long").endswith("cat: Argument list too long")
+    assert "catt" in failures.pop("typo")
+    assert "txet" in failures.pop("absent")
     assert failures.pop("dies")
     assert failures == {
         "lazy": "it wrote no file or directory called out",
@@ -121,7 +129,6 @@ def test_names_values_and_inputs_come_through_unharmed(project, port, monkeypatc
     assert (project.root / "results/tree/é/empty").is_dir()
     assert {name: (project.root / name).read_text() for name in books} == books
     assert [path.read_text() for path in (project.root / "model").iterdir()] == ["w"]
-    assert {note.step for note in pipeline.run(dry_run=True).work} == {*failures, "leak", "dies"}
 
 
 def test_a_name_that_is_not_utf8(project):

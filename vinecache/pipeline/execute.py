@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 
 from vinecache.errors import ChangedError, VinecacheError, one_line
 from vinecache.memo.results import Results
-from vinecache.pipeline import sandbox
+from vinecache.pipeline import logs, sandbox
 from vinecache.pipeline.interrupts import Interrupts
 from vinecache.pipeline.model import OUTPUT, PipelineError
 from vinecache.pipeline.plan import Node, Plan
@@ -33,8 +33,6 @@ from vinecache.pipeline.sources import KEPT_CHANGING
 from vinecache.pipeline.stored import copy_out, retire
 from vinecache.pipeline.work import Attempts, Outcome, Stale
 from vinecache.store.store import Missing
-
-LOG_TAIL = 16 << 10
 
 
 class Executor:
@@ -163,13 +161,14 @@ class Executor:
 
     def _finish(self, finished: Finished) -> None:
         stale = self._running.pop(finished.folder)
-        log = _tail(f"{finished.folder}/{LOG}")
+        log = logs.tail(f"{finished.folder}/{LOG}")
+        earlier, _, last = log.rstrip().rpartition("\n")
         try:
-            outcome = self._record(stale, finished, log.rstrip().rpartition("\n")[2][-500:])
+            outcome = self._record(stale, finished, last[-500:])
         except (OSError, VinecacheError) as error:
             outcome = State.FAILED, "", f"could not keep its output: {one_line(error)}"
-        if outcome[0] is not State.DONE:  # The reason holds the last line.
-            log = log.rstrip().rpartition("\n")[0]
+        if last in outcome[2]:  # Say it once.
+            log = earlier
         if log.strip():
             self._progress.show(label(stale.node.name, stale.record.entity), log)
         self._end(finished.folder, stale, outcome)
@@ -180,6 +179,9 @@ class Executor:
         output = f"{folder}/{WORK}/{OUTPUT}"
         is_command = isinstance(step.task, str)
         settles = status == (step.missing_data_exit if is_command else MISSING_DATA_STATUS)
+        would_stand = is_command and (status == 0 or settles)
+        if would_stand and (complaint := logs.shell_complaint(f"{folder}/{LOG}")):
+            return State.FAILED, "", f"a part of its command did not start: {complaint}"
         if status == 0 and not os.path.exists(output):
             return State.FAILED, "", f"it wrote no file or directory called {OUTPUT} {said}".strip()
         if status and not settles:
@@ -215,12 +217,3 @@ class Executor:
 
 class _SourceFailed(Exception):
     pass
-
-
-def _tail(path: str) -> str:
-    try:
-        with open(path, "rb") as stream:
-            stream.seek(max(0, stream.seek(0, os.SEEK_END) - LOG_TAIL))
-            return stream.read().decode(errors="replace")
-    except FileNotFoundError:
-        return ""
