@@ -28,6 +28,11 @@ def node_dir() -> str:
     return os.path.abspath(chosen)
 
 
+def forced() -> bool:
+    """Whether work is to run again although its result is on record."""
+    return os.environ.get("VINECACHE_FORCE", "").lower() not in ("", "0", "false", "no")
+
+
 def private_dir(path: str) -> str:
     """Create the folder for its owner alone. Refuse one that another user made for us."""
     os.makedirs(path, 0o700, exist_ok=True)

@@ -321,3 +321,12 @@ def test_an_id_that_is_no_path_of_its_own_fails_the_source(project, entity):
     report = from_inventory(project, Inventory({"a": b"", entity: b""})).run()
     assert any("entity id" in note.reason for note in report.failures)
     assert project.results() == {}
+
+
+def test_the_force_variable_runs_every_step_again(project, monkeypatch):
+    pipeline = project.counting()
+    pipeline.run()
+    monkeypatch.setenv("VINECACHE_FORCE", "1")
+    assert counts(pipeline.run()) == {"count": (2, 0, 0, 0), "total": (1, 0, 0, 0)}
+    monkeypatch.setenv("VINECACHE_FORCE", "0")
+    assert not pipeline.run().work

@@ -1,7 +1,6 @@
 """When a task may be served from the records, and what is noted when it may not."""
 
 import logging
-import os
 import random
 from collections import deque
 from collections.abc import Mapping
@@ -17,7 +16,7 @@ from vinecache.naming.documents import TaskDocument
 from vinecache.naming.namer import Namer
 from vinecache.naming.names import Cachename
 from vinecache.naming.tree import Tree
-from vinecache.settings import StrPath
+from vinecache.settings import StrPath, forced
 
 _log = logging.getLogger("vinecache")
 
@@ -36,7 +35,7 @@ class Memo:
         self.hits = 0
         self.misses = 0
         self.seconds_saved = 0.0
-        self._forced = os.environ.get("VINECACHE_FORCE", "").lower() not in ("", "0", "false", "no")
+        self._forced = forced()
         self._audit = audit
         self._dice = random.Random()  # Not the user's generator, which may be seeded.
         self._audited: dict[str, Result] = {}

@@ -140,6 +140,8 @@ class Pipeline:
         forced = frozenset([force] if isinstance(force, str) else force)
         for name in forced - self.steps.keys():
             raise unknown("force", "step", name, self.steps)
+        if settings.forced():
+            forced = frozenset(self.steps)
         if jobs is not None and jobs < 1:
             raise PipelineError("jobs: must be at least 1")
         return run(self.plan, self.layout, self.cache_dir, Options(port, jobs, forced, dry_run))
