@@ -3,6 +3,7 @@ import os
 import pty
 import signal
 import socket
+import tempfile
 from contextlib import suppress
 
 import pytest
@@ -85,6 +86,23 @@ def test_an_interrupt_keeps_finished_work_and_leaves_nothing(project, tmp_path, 
     wait_until(lambda: not is_running((project.root / "pid").read_text().strip()))
     assert not os.listdir(scratch)
     assert counts(load(project.root / "pipeline.toml").run())["count"] == (1, 1, 0, 0)
+
+
+def test_the_next_run_clears_the_folder_of_a_killed_run_only(project, tmp_path, monkeypatch):
+    one_step(project, 'touch "$home/started"; while test -e text; do sleep 0.02; done', "slow.toml")
+    scratch = tmp_path / "scratch"
+    (scratch / "mine").mkdir(parents=True)
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    with project.start("run", "slow.toml") as process:
+        try:
+            wait_until((project.root / "started").exists)
+            project.counting().run()
+            assert len(os.listdir(scratch)) == 2
+        finally:
+            process.kill()
+    assert not project.counting().run().work
+    assert os.listdir(scratch) == ["mine"]
 
 
 @pytest.mark.parametrize("results", ["results", "elsewhere"])

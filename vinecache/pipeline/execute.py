@@ -6,7 +6,6 @@ import os
 import pickle
 import signal
 import sys
-import tempfile
 from collections.abc import Iterable, Mapping
 
 from vinecache.errors import ChangedError, VinecacheError, one_line
@@ -80,7 +79,7 @@ class Executor:
                     self._finish(finished)
 
     def _open(self) -> Runner:
-        self._scratch = tempfile.mkdtemp(prefix="vinecache-pipeline-")
+        self._scratch = sandbox.new_folder()
         self._cleanup.callback(sandbox.remove, self._scratch)
         if self._port is None:
             from vinecache.pipeline.local import LocalRunner
@@ -155,6 +154,7 @@ class Executor:
             sandbox.copy_checked(loaded[record.entity], path, record.output)
 
     def _collect(self, runner: Runner) -> None:
+        os.utime(self._scratch)  # A sign of life, for runs on other hosts that share TMPDIR.
         with self._interrupts.held():
             for finished in runner.finished():
                 self._finish(finished)

@@ -17,6 +17,7 @@ from vinecache.pipeline.publish import Layout, Publisher
 from vinecache.pipeline.reasons import note_in_history
 from vinecache.pipeline.records import State
 from vinecache.pipeline.report import Report
+from vinecache.pipeline.sandbox import clear_abandoned
 from vinecache.pipeline.sources import KEPT_CHANGING
 from vinecache.pipeline.work import Attempts
 
@@ -46,6 +47,7 @@ def run(
             evaluation.run(attempts.pretend, None)
             return evaluation.report
 
+        clear_abandoned()
         stream = stack.enter_context(tempfile.TemporaryFile())
         executor = Executor(results, attempts, interrupts, cache_dir, options.port, options.jobs)
         with contextlib.closing(executor):

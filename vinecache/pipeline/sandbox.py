@@ -1,9 +1,11 @@
 """What every runner is given and gives back, and the private copies that steps work on."""
 
+import contextlib
 import json
 import os
 import shutil
 import stat
+import tempfile
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
@@ -13,6 +15,7 @@ from vinecache.naming.names import Cachename
 from vinecache.naming.scan import scan_tree
 from vinecache.pipeline.hashes import ALGORITHM
 from vinecache.settings import StrPath
+from vinecache.store import scratch
 
 # A step inherits only these, which say where its software lies. Any other variable could change
 # its result unseen.
@@ -30,6 +33,8 @@ FIXED = {"LANG": "C.UTF-8"}
 SHELL = ("/bin/sh", "-u", "-c", "--")  # -u: a variable that was not declared is an error.
 
 MISSING_DATA_STATUS = 66  # Of a function that raised MissingData.
+
+_FOLDER_LABEL = "vinecache-pipeline"
 
 # In a job's folder.
 WORK = "work"
@@ -118,12 +123,22 @@ def _unlock(path: str) -> None:
         os.chmod(path, mode | 0o600)
 
 
+def new_folder() -> str:
+    """For one run's jobs. Its name tells other runs whose it is."""
+    folder = scratch.Scratch(tempfile.gettempdir()).new_path(_FOLDER_LABEL)
+    os.mkdir(folder, 0o700)
+    return folder
+
+
+def clear_abandoned() -> None:
+    """The folders of this user's runs that were killed."""
+    with contextlib.suppress(OSError):
+        for path, label in scratch.Scratch(tempfile.gettempdir()).contents():
+            ours = label == _FOLDER_LABEL and os.lstat(path).st_uid == os.geteuid()
+            if ours and scratch.is_abandoned(path):
+                remove(path)
+
+
 def remove(folder: str) -> None:
-    """Also where a step left directories that are read-only."""
-    try:
-        shutil.rmtree(folder)
-    except FileNotFoundError:
-        pass
-    except OSError:
-        _unlock(folder)
-        shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(OSError):  # A step may have left a process that still writes there.
+        scratch.remove(folder)
