@@ -7,8 +7,10 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,11 +18,13 @@ from bench.harness import Row, medians
 from vinecache.memo.results import Results
 from vinecache.naming.namer import Namer
 from vinecache.pipeline import load
-from vinecache.pipeline.records import result_key
+from vinecache.pipeline.records import Record, State, Table, gather, result_key
 
 FILES = 5_000
 MANY_FILES = 500_000
 CORES = len(os.sched_getaffinity(0))
+MEMORY = Path("/dev/shm")
+ROOM_PER_FILE = 24 << 10  # A page each for a book, its record and its result, and as much to spare.
 TOOLS = Path(sys.executable).parent
 
 PIPELINE = r"""
@@ -88,31 +92,54 @@ def against_snakemake(scratch: Path, files: int) -> Iterator[Row]:
 
 
 def at_scale(scratch: Path, files: int) -> Row:
-    small, large = (_nothing_to_do(scratch / f"scale-{n}", n) for n in (files // 10, files))
+    """Making and deleting this many files takes most of the time, so memory is preferred."""
+    in_memory = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > files * ROOM_PER_FILE
+    with tempfile.TemporaryDirectory(dir=MEMORY if in_memory else scratch) as top:
+        small, large = (_nothing_to_do(Path(top, str(n)), n) for n in (files // 10, files))
     return Row(
         f"pipeline over {files:,} files: nothing to do",
         large.seconds,
         f"10 times our own time for {files // 10:,}",
         10 * small.seconds,
-        note=f"peak memory {large.megabytes:.0f} MB; the per-file records were written directly",
+        note=f"peak memory {large.megabytes:.0f} MB; on {'tmpfs' if in_memory else 'disk'}; "
+        "records and results were written directly",
     )
 
 
 def _nothing_to_do(folder: Path, files: int) -> Measured:
-    """Running a command for each file would take an hour, so their records are made here."""
-    _project(folder, files)
+    """Running a command for each file would take an hour, so what they would leave is made here."""
+    _project(folder, 0)
+    (folder / "results/count").mkdir(parents=True)
+    # In other processes, also because a child's peak memory starts at its parent's.
+    with ProcessPoolExecutor(CORES) as pool:
+        shares = [pool.submit(_record_counts, folder, range(n, files, CORES)) for n in range(CORES)]
+        for work in [*shares, pool.submit(_record_total, folder, files)]:
+            work.result()
+    _vinecache(folder, ran=0)  # Hashes every file, and publishes the run.
+    return _vinecache(folder, ran=0)
+
+
+def _record_counts(folder: Path, numbers: range) -> None:
     step_hash = load(folder / "pipeline.toml").hashes()["count"]
     with Namer(folder / "cache") as namer, contextlib.closing(Results(folder / "cache")) as results:
-        for number in range(files):
+        for number in numbers:
+            _add_book(folder, number)
             key = result_key(step_hash, [str(namer.buffer(_book(number)))], "")
-            results.record(key, "", {"out": b"%d\n" % _words(number)}, 0)
-    for _ in range(2):  # The second indexes the results that the first has just written.
-        _vinecache(folder, ran=0)
-    if int((folder / "results/total").read_text()) != sum(map(_words, range(files))):
-        raise AssertionError("the total is wrong")
-    measured = _vinecache(folder, ran=0)
-    shutil.rmtree(folder)
-    return measured
+            results.record(key, "", {"out": _count(number)}, 0)
+            with open(f"{folder}/results/count/{number}.txt", "wb", buffering=0) as stream:
+                stream.write(_count(number))
+
+
+def _record_total(folder: Path, files: int) -> None:
+    step_hash = load(folder / "pipeline.toml").hashes()["total"]
+    with Namer(folder / "cache") as namer, contextlib.closing(Results(folder / "cache")) as results:
+        counts = (
+            Record(f"{number}.txt", State.DONE, str(namer.buffer(_count(number))))
+            for number in range(files)
+        )
+        whole = gather("count", Table({record.entity: record for record in sorted(counts)}))
+        total = b"%d\n" % sum(map(_words, range(files)))
+        results.record(result_key(step_hash, [whole.output], ""), "", {"out": total}, 0)
 
 
 def _project(folder: Path, files: int) -> Path:
@@ -128,6 +155,10 @@ def _words(number: int) -> int:
     return 50 + number % 100
 
 
+def _count(number: int) -> bytes:
+    return b"%d\n" % _words(number)
+
+
 def _book(number: int) -> bytes:
     return b"%d " % number + b"a vine " * _words(number)
 
@@ -138,7 +169,8 @@ def _add_book(folder: Path, number: int) -> None:
 
 def _vinecache(folder: Path, ran: int) -> Measured:
     measured = _measure(folder, "vinecache", "run", "pipeline.toml", "--json")
-    if json.loads(measured.stdout)["steps"]["count"]["ran"] != ran:
+    steps = json.loads(measured.stdout)["steps"]
+    if (steps["count"]["ran"], steps["total"]["ran"]) != (ran, min(ran, 1)):
         raise AssertionError(f"expected {ran} to run: {measured.stdout}")
     return measured
 
