@@ -222,3 +222,12 @@ def test_what_a_step_prints_is_shown_and_what_it_leaves_running_is_ended(project
     pipeline.run()
     assert capfd.readouterr() == ("", "[daemon] hello\n")
     wait_until(lambda: not is_running(project.results()["daemon"]))
+
+
+def test_a_variable_that_a_function_sets_reaches_no_other_job(project):
+    def tally(text):
+        os.environ["SEEN"] = os.environ.get("SEEN", "") + text.read_text()
+        return os.environ["SEEN"]
+
+    project.counting(tally).run(jobs=1)
+    assert project.results()["count/b.txt"] == "one two"

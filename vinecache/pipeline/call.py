@@ -57,5 +57,9 @@ def serve() -> None:
     """Read folders from standard input, and answer each with a status."""
     with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb", buffering=0) as replies:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        environment = dict(os.environ)
         for line in requests:
             replies.write(b"%d\n" % call(json.loads(line)))
+            if os.environ != environment:  # One job must not shape the result of the next.
+                os.environ.clear()
+                os.environ.update(environment)
