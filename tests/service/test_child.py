@@ -104,17 +104,15 @@ def test_two_digests_under_one_name_are_a_warning_and_a_metric(service, caplog):
     assert b"vinecache_digest_conflicts_total 1.0" in service.request("GET", "/metrics")[1]
 
 
-def test_a_large_file_goes_to_two_nodes_at_a_time(service, tmp_path):
+def test_a_large_file_goes_to_one_node_at_a_time(service, tmp_path):
     name = service.offer(write(tmp_path, {"big": bytes(LARGE)}) / "big", fan_out=True)
     third_asks = f"admissions/{name}?store=third&worker="
-    with service.remote.admitted(name, "first"), service.remote.admitted(name, "first"):
-        with ExitStack() as waiting:
-            with service.remote.admitted(name, "second"):
-                request = service.remote.request("POST", third_asks + "1", b"")
-                third = waiting.enter_context(request)
-                assert third.line() == b"wait\n"
-            assert third.line() == b"crowded\n"
-        assert service.fetch(name, tmp_path / "third") == LARGE
+    with ExitStack() as waiting:
+        with service.remote.admitted(name, "first"), service.remote.admitted(name, "first"):
+            third = waiting.enter_context(service.remote.request("POST", third_asks + "1", b""))
+            assert third.line() == b"wait\n"
+        assert third.line() == b"crowded\n"
+    assert service.fetch(name, tmp_path / "third") == LARGE
     with pytest.raises(Crowded):  # It was sent here before a peer had the file.
         service.fetch(name, tmp_path / "late")
     assert service.fetch(name, tmp_path / "late") == LARGE

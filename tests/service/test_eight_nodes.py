@@ -151,7 +151,7 @@ def test_inputs_leave_the_manager_at_most_three_times_and_never_again(tmp_path):
     copies = cold[0]["manager"] / FILE_SIZE, cold[1]["manager"] / tree_size
     totals = [sum(sent.values()) for sent in cold]
     print(f"copies from the manager: {copies}; bytes cold {totals}, again {again}, edited {edited}")
-    assert all(1 <= count < 3.1 for count in copies)  # Packets and packs have headers.
+    assert all(1 <= count <= 3 for count in copies)
     assert totals[0] >= len(NODES) * FILE_SIZE
     assert again < sum(totals) / 100
     assert edited < totals[1] / 100

@@ -1,4 +1,4 @@
-"""How many nodes may fetch one large input from the service. Peers supply the others."""
+"""One node at a time may fetch a large input from the service. Peers supply the others."""
 
 import asyncio
 import time
@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-NODES_FOR_A_FILE = 2
 _LATE_SECONDS = 60
 
 
@@ -30,7 +29,7 @@ class Gate:
         # A worker may have been sent here just before a peer got the file. One that comes back
         # has been sent here again, so TaskVine found no peer for it.
         late = time.monotonic() < self._late_until and (node, worker) not in self._turned_away
-        if not late and len(self._fetching) < NODES_FOR_A_FILE:
+        if not late and not self._fetching:
             return "admitted"
         self._turned_away.add((node, worker))
         return "crowded" if late else "wait"

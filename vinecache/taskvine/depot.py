@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from ndcctools.taskvine import cvine
 
+from vinecache.naming.files import hash_file
 from vinecache.naming.names import Cachename, Unnameable
 from vinecache.service.child import ChildService
 from vinecache.service.wire import TICKET_PREFIX, Entry, Level, source_url
@@ -139,9 +140,9 @@ class Depot:
         previous = self._kept.get(source.file)
         if source.file.level and previous is not delivery:
             self._kept[source.file] = delivery
-            self._uses[delivery.native.name] += 1
+            self.hold(filter(None, (delivery, delivery.spread)))
             if previous:
-                self.drop([previous])
+                self.drop(filter(None, (previous, previous.spread)))
         return delivery
 
     def _create(self, source: Source, pull: bool) -> Delivery:
@@ -160,7 +161,9 @@ class Depot:
             return self._pusher.url(source)
         if not needs_route(source):
             return self._pusher.copy(source)
-        if pull and name not in self._packed:
+        if pull and name in self._packed and source.level:
+            return self._spread(source)
+        if pull:
             return self._pulled(source, name)
         if source.origin:
             return self._pusher.url(source)
@@ -193,6 +196,17 @@ class Depot:
         delivery = Delivery(native, source.level)
         delivery.label, delivery.name, delivery.anchor = source.file.label, name, anchor
         delivery.pulled = delivery.fallible = True
+        return delivery
+
+    def _spread(self, source: Source) -> Delivery:
+        """The pack is pulled too: TaskVine would send peers for a pushed one before it is there."""
+        staged = self._pusher.pack(source)
+        digest, size = hash_file(staged.path, "blake3")
+        name = Cachename("file", "blake3", digest.hex())
+        pack = self._pulled(Source(source.file, Level.WORKFLOW, name, size, path=staged.path), name)
+        pack.anchor = staged
+        delivery = push.unpacked(source, pack)
+        delivery.spread = pack
         return delivery
 
     def _temp(self, source: Source, production: Production) -> Delivery:
@@ -252,7 +266,7 @@ class Depot:
     def forget(self, file: File) -> None:
         """For a handle that is undeclared, and that no task needs any more."""
         if delivery := self._kept.pop(file, None):
-            self.drop([delivery])
+            self.drop(filter(None, (delivery, delivery.spread)))
         if isinstance(file, PathFile):
             self.replace_replica(file, None)
         while isinstance(file, TempFile) and file.productions:

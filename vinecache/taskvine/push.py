@@ -34,6 +34,11 @@ def unnamed(source: Source) -> Delivery:
     return Delivery(native, Level.TASK)
 
 
+def unpacked(source: Source, pack: Delivery) -> Delivery:
+    body = scripts.UNPACK if source.level else scripts.writable(scripts.UNPACK)
+    return by_minitask(source, body, [Mounted(pack, scripts.RAW)], doubtful=True)
+
+
 class Pusher:
     def __init__(self, namer: Namer, staging: str) -> None:
         self._namer = namer
@@ -90,15 +95,16 @@ class Pusher:
         delivery.read_from = source.path, source.signature
         return delivery
 
-    def tree(self, source: Source) -> Delivery:
+    def pack(self, source: Source) -> Unlinker:
         from vinecache.store.pack import write_pack
 
         assert source.tree is not None
-        staged = self._stage(source.name, 0o400, partial(write_pack, source.tree, source.path))
+        return self._stage(source.name, 0o400, partial(write_pack, source.tree, source.path))
+
+    def tree(self, source: Source) -> Delivery:
         level = min(source.level, Level.WORKFLOW)
-        pack = _pushed(staged, one_off_name(), level, peer_flags(source), source.size)
-        body = scripts.UNPACK if level else scripts.writable(scripts.UNPACK)
-        return by_minitask(source, body, [Mounted(pack, scripts.RAW)], doubtful=True)
+        pack = _pushed(self.pack(source), one_off_name(), level, peer_flags(source), source.size)
+        return unpacked(source, pack)
 
     def placeholder(self, source: Source) -> Delivery:
         """For content that every worker has: nothing is packed unless a new one lacks it.
