@@ -64,7 +64,7 @@ def restore(output: Output, destination: str, store: Store) -> None:
         if output.data is None:
             store.materialise(output.name, draft, private=True)
         else:
-            _write(draft, output.data, 0o777 if output.name.executable else 0o666)
+            write_new(draft, output.data, output.name.executable)
         if present and is_tree:
             os.rename(destination, f"{draft}.old")
         os.rename(draft, destination)
@@ -97,7 +97,8 @@ def _read(path: StrPath) -> bytes:
         return stream.readall()
 
 
-def _write(path: str, data: bytes, mode: int) -> None:
+def write_new(path: str, data: bytes, executable: bool) -> None:
+    mode = 0o777 if executable else 0o666
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         write_all(descriptor, data)

@@ -15,11 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 from vinecache.pipeline import sandbox
 from vinecache.pipeline.model import OUTPUT
 from vinecache.pipeline.sandbox import LOG, WORK, Finished, Job, Mount
+from vinecache.store.objects import SEAL_TIMES
 
 Process = subprocess.Popen[bytes]
 
 _SERVE = "from vinecache.pipeline.call import serve; serve()"
-_LONG_AGO = (946684800, 946684800)
 
 
 class LocalRunner:
@@ -133,7 +133,7 @@ class _ResourceCopies:
         else:
             sandbox.copy_checked(mount.path, destination, mount.name)
             for path in sandbox.everything_in(destination):
-                os.utime(path, _LONG_AGO, follow_symlinks=False)  # So that any write shows.
+                os.utime(path, ns=SEAL_TIMES, follow_symlinks=False)  # So that any write shows.
         self._lent[destination] = _stamp(destination)
 
     def take_back(self, mount: Mount, path: str) -> None:

@@ -1,10 +1,9 @@
 """From a record to its bytes."""
 
-import os
 from collections.abc import Mapping
 
 from vinecache.errors import ChangedError
-from vinecache.memo.records import write_all
+from vinecache.memo.outputs import write_new
 from vinecache.memo.results import Output, Results
 from vinecache.naming.names import Cachename
 from vinecache.pipeline.model import OUTPUT
@@ -31,13 +30,8 @@ def copy_out(results: Results, wanted: Mapping[str, Record]) -> None:
         name, _, data = outputs[record.output]
         if data is None:
             results.store.materialise(name, path, private=True)
-            continue
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        descriptor = os.open(path, flags, 0o777 if name.executable else 0o666)
-        try:
-            write_all(descriptor, data)
-        finally:
-            os.close(descriptor)
+        else:
+            write_new(path, data, name.executable)
 
 
 def retire(results: Results, output: Output) -> None:
