@@ -36,6 +36,7 @@ def port(request, tmp_path):
             yield port
 
 
+@pytest.mark.parametrize("port", ["local", "vinecache-worker"], indirect=True)
 def test_the_toml_example(tmp_path, port):
     project = Project(tmp_path / "example")
     shutil.copytree(EXAMPLES / "pipeline_toml/books", project.root / "books")
@@ -51,6 +52,7 @@ def test_the_toml_example(tmp_path, port):
     assert not load(project.root / "pipeline.toml").run().work
 
 
+@pytest.mark.parametrize("port", ["local", "vine_worker"], indirect=True)
 def test_the_python_example(tmp_path, port):
     project = Project(tmp_path / "example")
     shutil.copytree(EXAMPLES / "pipeline_python/books", project.root / "books")
