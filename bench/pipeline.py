@@ -186,7 +186,7 @@ def _measure(folder: Path, tool: str, *arguments: str) -> Measured:
     cache = str(folder / "cache")
     environment = {**os.environ, "VINECACHE_DIR": cache, "XDG_CACHE_HOME": cache}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed programs have their bytecode.
-    command = [TOOLS / tool, *arguments]
+    command = [str(TOOLS / tool), *arguments]
     start = time.perf_counter()
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as process:
         assert process.stdout
