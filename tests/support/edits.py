@@ -42,9 +42,13 @@ SETUPS = {
     "a seed": number(SETUP, "setup of module helpers", DRAW + "random.seed(41)"),
     "a named seed": number(SETUP, "helpers.SEED", DRAW + "SEED = 41\nif SEED: random.seed(SEED)"),
     "a setting": number(SETUP, "setup of module helpers", DRAW + "decimal.getcontext().prec = 41"),
+    "an imported object": number(
+        SETUP, "setup of module helpers", DRAW + "from os import environ\nenviron['N'] = '41'"
+    ),
     "a call": number(SETUP, "helpers.start", DRAW + "def start(): random.seed(41)\nstart()"),
     "a script's part": number(SETUP, None, DRAW + "if __name__ == '__main__': random.seed(41)"),
     "logging": number(SETUP, None, DRAW + "import logging\nlogging.getLogger('a').setLevel(41)"),
+    "a folder": number(SETUP, None, DRAW + "import os\nos.makedirs('.', 41, exist_ok=True)"),
     "unused data": number(SETUP, None, DRAW + "TABLE = {}\nTABLE['a'] = 41"),
 }
 

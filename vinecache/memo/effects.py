@@ -5,56 +5,78 @@ A worker that imports the module does the same, and no value that a function rea
 
 import ast
 import warnings
-from collections.abc import Callable, Iterator
-from inspect import isroutine
-from types import CodeType, ModuleType
+from collections.abc import Iterator
+from types import CodeType
+from typing import NamedTuple
 
 # What these are told changes no result, and holds paths and open files.
 _BYSTANDERS = {"atexit", "logging", "pathlib", "sys", "warnings"}
 
 
-def setup_code(text: bytes, namespace: dict[str, object]) -> CodeType | None:
-    """The top-level calls and stores into modules, with their conditions. It is never run.
+class Setup(NamedTuple):
+    code: CodeType  # To be read, never run.
+    subjects: set[str]  # The variables that it calls or stores into.
+
+
+def setup_of(text: bytes) -> Setup | None:
+    """The top-level calls of, and stores into, what is imported or defined, with their conditions.
 
     Those on the module's own data are left out: that counts by its value, if it is reached.
     """
-
-    def counts(variable: str) -> bool:
-        value = namespace.get(variable)
-        if not isinstance(value, ModuleType | type) and not isroutine(value):
-            return False
-        home = value.__name__ if isinstance(value, ModuleType) else value.__module__
-        return str(home).partition(".")[0] not in _BYSTANDERS
-
     try:
         with warnings.catch_warnings(action="ignore"):
-            body = list(_effects(ast.parse(text), counts))
+            tree = ast.parse(text)
+            body = list(_effects(tree, set(_code_variables(tree))))
             module = ast.fix_missing_locations(ast.Module(body, []))
-            return compile(module, "<setup>", "exec", dont_inherit=True) if body else None
+            code = compile(module, "<setup>", "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return None
+    return Setup(code, set(map(_subject, ast.walk(module)))) if body else None
 
 
-def _effects(block: ast.AST, counts: Callable[[str], bool]) -> Iterator[ast.stmt]:
+def _code_variables(block: ast.AST) -> Iterator[str]:
+    for node in ast.iter_child_nodes(block):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                home = getattr(node, "module", None) or alias.name
+                if home.partition(".")[0] not in _BYSTANDERS:
+                    yield alias.asname or alias.name.partition(".")[0]
+        elif isinstance(node, ast.stmt | ast.ExceptHandler):
+            yield from _code_variables(node)
+
+
+def _effects(block: ast.AST, variables: set[str]) -> Iterator[ast.stmt]:
     for node in ast.iter_child_nodes(block):
         match node:
             case ast.If(test=ast.Compare(left=ast.Name(id="__name__"), ops=[ast.Eq()])):
-                yield from _effects(ast.Module(node.orelse, []), counts)
+                yield from _effects(ast.Module(node.orelse, []), variables)
             case ast.If(test=test):
-                if inner := list(_effects(node, counts)):
+                if inner := list(_effects(node, variables)):
                     yield ast.If(test, inner, [])
             case ast.For() | ast.While() | ast.With() | ast.Try() | ast.ExceptHandler():
-                yield from _effects(node, counts)
-            case (
-                ast.Expr(value=ast.Call() as target)
-                | ast.Assign(targets=[ast.Attribute() | ast.Subscript() as target])
-                | ast.AugAssign(target=ast.Attribute() | ast.Subscript() as target)
-            ) if counts(_subject(target)):
-                yield node
+                yield from _effects(node, variables)
+            case ast.Expr(value=ast.Call(func=ast.Attribute(attr="makedirs" | "mkdir"))):
+                pass  # Often of a folder that is named after the run.
+            case ast.stmt() if subject := _subject(node):
+                if subject in variables or "*" in variables:
+                    yield node
 
 
-def _subject(node: ast.expr) -> str:
-    """The variable at the start of `a.b(c)[d]`."""
+def _subject(node: ast.AST) -> str:
+    """The `a` of the statements `a.b(c)` and `a.b[c] = d`. Empty for any other node."""
+    match node:
+        case (
+            ast.Expr(value=ast.Call() as start)
+            | ast.Assign(targets=[ast.Attribute() | ast.Subscript() as start])
+            | ast.AugAssign(target=ast.Attribute() | ast.Subscript() as start)
+        ):
+            return _root(start)
+    return ""
+
+
+def _root(node: ast.expr) -> str:
     while isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else ""

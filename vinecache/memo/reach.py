@@ -14,6 +14,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from vinecache.memo.bytecode import CLASS_REMARKS, Chain, Import, nested_code, summarise
+from vinecache.memo.effects import Setup
 from vinecache.memo.packages import PYTHON, versions_of, versions_of_namespace
 from vinecache.memo.sources import Source, source_of
 from vinecache.memo.values import Encoder, Opaque, is_found_in
@@ -21,6 +22,7 @@ from vinecache.memo.values import Encoder, Opaque, is_found_in
 _Visit = Callable[[str, Any], None]
 
 _ABSENT = object()
+_CODE = FunctionType, type, ModuleType
 _HEAP_TYPE = 1 << 9
 # With these, code reaches things that it does not name.
 _DYNAMIC = {
@@ -99,7 +101,10 @@ class Reach:
         return self._answers[-1]
 
     def _watch_items(self, mapping: Mapping[str, Any]) -> list[tuple[str, Any]]:
-        self._watch(_has_length, mapping, len(mapping))
+        if mapping:
+            self._watch(_has_length, mapping, len(mapping))
+        else:
+            self._watch(bool, mapping)  # The usual case, and quicker.
         return [(key, self._watch(mapping.get, key, _ABSENT)) for key in list(mapping)]
 
     def _reserve(self, part: str) -> str:
@@ -180,11 +185,13 @@ class Reach:
                 self._pending.append(partial(self._visit, visit, part, namespace, None))
         return versions is not None
 
-    def _setup(self, code: CodeType, part: str, namespace: dict[str, Any]) -> None:
-        summary = summarise(code)
+    def _setup(self, setup: Setup, part: str, namespace: dict[str, Any]) -> None:
+        summary = summarise(setup.code)
         uses = []
         for variable, chains in summary.globals.items():
             value = self._watch(namespace.get, variable, _ABSENT)
+            if variable in setup.subjects and not isinstance(value, _CODE):
+                continue  # Such as os.environ: the rest of its state is this process's alone.
             if value is not _ABSENT and not variable.startswith("__"):
                 binding = id(namespace), variable
                 place = f"constant {namespace['__name__']}.{variable}"
@@ -276,7 +283,7 @@ class Reach:
             for name in names:
                 if value is getattr(sys.modules.get(home), name, _ABSENT):
                     raise _unknown_reach(user, name)
-        if isinstance(value, FunctionType | type | ModuleType):
+        if isinstance(value, _CODE):
             self._reads_docstrings |= value.__name__ in _READS_DOCSTRINGS
             return self._refer(value)
         if binding not in self._constants:

@@ -14,7 +14,7 @@ from types import CodeType
 from typing import Any
 
 from vinecache.memo.bytecode import code_form, nested_code
-from vinecache.memo.effects import setup_code
+from vinecache.memo.effects import setup_of
 
 _CLOCK_SLACK = 1.0  # Seconds.
 
@@ -22,13 +22,13 @@ _CLOCK_SLACK = 1.0  # Seconds.
 class Source:
     """A module's file, as it was when we first met this import of it."""
 
-    def __init__(self, spec: ModuleSpec, path: str, namespace: dict[str, Any]) -> None:
+    def __init__(self, spec: ModuleSpec, path: str) -> None:
         self.spec = spec
         self.path = path
         self.complaint = f"{path} was edited after it was imported"
         self._signature = _signature(path)
         self._text = _read(path)
-        self.setup = setup_code(self._text, namespace)
+        self.setup = setup_of(self._text)
         self._edited = False
         self._forms: set[bytes] | None = None
         if self._signature and self._signature[2] > _process_start() - _CLOCK_SLACK:
@@ -61,7 +61,7 @@ def source_of(namespace: dict[str, Any]) -> Source | None:
         return None
     known = _sources.get(spec.name)
     if known is None or known.spec is not spec:  # A reload makes a new spec.
-        known = _sources[spec.name] = Source(spec, spec.loader.path, namespace)
+        known = _sources[spec.name] = Source(spec, spec.loader.path)
     return known
 
 
