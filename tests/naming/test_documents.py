@@ -1,5 +1,7 @@
 """A document has one byte form, and no other document has it."""
 
+import hashlib
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -130,3 +132,13 @@ def test_a_value_that_holds_itself_is_refused():
     loop.append(loop)
     with pytest.raises(VinecacheError, match=f"at most {MAX_NESTING} deep"):
         canonical("test 1", loop)
+
+
+def test_a_tasks_digest_is_that_of_the_canonical_list_of_its_fields():
+    name = Cachename("file", "blake3", "0" * 64)
+    full = TaskDocument("é", {"i": name}, ["o"], {"V": None}, "s", [name], ["f"], {"k": "v"})
+    for document, fields in [
+        (TaskDocument(""), ["", {}, [], {}, "", [], [], {}]),
+        (full, ["é", {"i": str(name)}, ["o"], {"V": None}, "s", [str(name)], ["f"], {"k": "v"}]),
+    ]:
+        assert document.digest("sha256") == hashlib.sha256(canonical("task 1", fields)).hexdigest()

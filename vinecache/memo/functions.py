@@ -6,7 +6,7 @@ from types import FunctionType
 from vinecache.memo.packages import PYTHON
 from vinecache.memo.reach import Reach
 from vinecache.memo.sources import Source
-from vinecache.memo.values import Encoder, Opaque, Replace
+from vinecache.memo.values import ATOMS, Encoder, Opaque, Replace, atom_form
 from vinecache.naming.algorithms import constructor
 from vinecache.naming.documents import canonical
 from vinecache.naming.names import Unnameable
@@ -56,9 +56,12 @@ class Fingerprinter:
             else:
                 parts = {"python": PYTHON}
                 values = [("callable", function), *_unbound(args, kwargs)]
-            if values:
-                encoder = Encoder(self._algorithm, lambda used: self._merge(used, parts), replace)
-                for part, value in values:
+            encoder = None
+            for part, value in values:
+                if type(value) in ATOMS:  # Making an encoder would cost more than this.
+                    parts[part] = self._hasher(atom_form(value)).hexdigest()
+                else:
+                    encoder = encoder or self._encoder(parts, replace)
                     parts[part] = encoder.digest(part, value)
         except Opaque as error:
             return Unnameable(str(error))
@@ -67,9 +70,8 @@ class Fingerprinter:
     def value(self, value: object, replace: Replace | None = None) -> str | Unnameable:
         """One digest for a value, with the functions and classes inside it."""
         parts: dict[str, str] = {}
-        encoder = Encoder(self._algorithm, lambda used: self._merge(used, parts), replace)
         try:
-            digest = encoder.digest("value", value)
+            digest = self._encoder(parts, replace).digest("value", value)
         except Opaque as error:
             return Unnameable(str(error))
         return self._digest({**parts, "value": digest}) if parts else digest
@@ -77,6 +79,9 @@ class Fingerprinter:
     def edited_source(self) -> str | None:
         """Says so if the file of a fingerprinted module is not what this process imported."""
         return next((s.complaint for s in self._sources.values() if s.edited()), None)
+
+    def _encoder(self, parts: dict[str, str], replace: Replace | None) -> Encoder:
+        return Encoder(self._algorithm, lambda used: self._merge(used, parts), replace)
 
     def _reach(self, root: object) -> Reach:
         reach = self._reaches.get(id(root))

@@ -84,7 +84,7 @@ class Encoder:
     def _form(self, value: Any) -> bytes:
         kind = type(value)
         if kind in ATOMS:
-            return marshal.dumps(value, 2)  # Version 2 shows neither sharing nor interning.
+            return atom_form(value)
         if known := self._mutables.get(id(value)) or self._tuples.get(id(value)):
             self.volatile = True
             return known[0]
@@ -197,6 +197,13 @@ class Encoder:
         simple = dtype.kind != "V" and dtype.metadata is None
         header = self._items(b"A", (dtype.str if simple else dtype, by_column, *array.shape))
         return header + self._hasher(data).digest()
+
+
+def atom_form(value: Any) -> bytes:
+    try:
+        return marshal.dumps(value, 2)  # Version 2 shows neither sharing nor interning.
+    except ValueError:
+        raise Opaque("a text or bytes value is longer than 2 GiB") from None
 
 
 def _is_immutable(kind: type) -> bool:

@@ -6,11 +6,12 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from vinecache.errors import VinecacheError
-from vinecache.naming.algorithms import digest_of
+from vinecache.naming.algorithms import constructor, digest_of
 from vinecache.naming.names import Cachename, Unnameable
 
 MAX_NESTING = 100
 
+_TASK = "vinecache s6:task 1"
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -63,17 +64,19 @@ class TaskDocument(NamedTuple):
         for name in self.contexts:
             if isinstance(name, Unnameable):
                 return Unnameable(f"execution context: {name.reason}")
-        fields = [
-            self.command,
-            {mount: str(name) for mount, name in self.inputs.items()},
-            sorted(set(self.outputs)),
-            self.environment,
-            self.salt,
-            list(map(str, self.contexts)),
-            sorted(set(self.features)),
-            self.facts,
-        ]
-        return digest_of(algorithm, canonical("task 1", fields)).hex()
+        # `canonical` of the list of these fields. Most are empty, and every hit pays for a call.
+        command, inputs, outputs, environment, salt, contexts, features, facts = self
+        form = (
+            f"{_TASK}[{_form(command, 1)}"
+            f"{_form({mount: str(name) for mount, name in inputs.items()}, 1) if inputs else '{}'}"
+            f"{_form(sorted(set(outputs)), 1)}"
+            f"{_form(environment, 1) if environment else '{}'}"
+            f"{_form(salt, 1)}"
+            f"{_form(list(map(str, contexts)), 1) if contexts else '[]'}"
+            f"{_form(sorted(set(features)), 1) if features else '[]'}"
+            f"{_form(facts, 1)}]"
+        )
+        return constructor(algorithm)(form.encode("latin-1")).hexdigest()
 
 
 def _as_name(name: object) -> Cachename | Unnameable:
