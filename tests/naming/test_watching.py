@@ -199,7 +199,8 @@ def test_another_algorithm_is_not_answered_from_the_watch(root):
         assert Namer(algorithm="sha256").path(root) == expected
 
 
-def test_a_daemon_that_hangs_or_died_costs_only_time(root, namer):
+def test_a_daemon_that_hangs_or_died_costs_only_time(root, namer, monkeypatch):
+    monkeypatch.setattr("vinecache.naming.local._PATIENCE", 0.1)
     code = """
 import sys
 from vinecache.naming.watcher import LocalNaming
@@ -258,7 +259,7 @@ for value in b"123":
     assert str(scan.tree(scan.root, "blake3").name) == reference_name(root)
 assert bytes(root / "d") in scan.swept
 """
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         os.chmod(folder, 0o777)
         write_tree(Path(folder, "tree"), TREE)
         command = [sys.executable, "-c", code, folder]

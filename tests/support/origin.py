@@ -68,7 +68,7 @@ class ScriptedOrigin:
         with socket.create_server((host, 0), backlog=1024) as listener:
             self.port = listener.getsockname()[1]
             self._process = subprocess.Popen(
-                [sys.executable, "-I", __file__, folder, str(listener.fileno())],
+                [sys.executable, "-I", "-S", __file__, folder, str(listener.fileno())],
                 stdin=subprocess.PIPE,
                 pass_fds=[listener.fileno()],
             )

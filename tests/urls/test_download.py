@@ -51,7 +51,10 @@ def by_script(origin, folder):
     shutil.rmtree(sandbox, ignore_errors=True)
     sandbox.mkdir()
     (folder / "fetch").write_bytes(fetch_script(origin, OUTPUT))
-    done = subprocess.run(["sh", folder / "fetch"], cwd=sandbox, capture_output=True, text=True)
+    # As for the library, pauses are short unless the server asked for them.
+    hasty = 'sleep() { [ "$pause" = 0 ] || command sleep "$1"; }; . "$0"'
+    command = ["sh", "-c", hasty, folder / "fetch"]
+    done = subprocess.run(command, cwd=sandbox, capture_output=True, text=True)
     assert done.stderr == ""
     assert os.listdir(sandbox) == ([] if done.returncode else [OUTPUT])
     if done.returncode:
