@@ -205,3 +205,18 @@ def test_an_interrupted_wait_loses_no_task(cluster):
             signal.signal(signal.SIGUSR1, previous)
         run.drain()
         assert task.successful()
+
+
+def test_a_file_sent_unchecked_is_not_recorded_if_it_was_edited_and_restored(
+    cluster, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("vinecache.taskvine.sources.STEADY_SECONDS", -1)
+    path = write(tmp_path / "file", "one")
+
+    def reader(run):
+        return run.task(f"cat in; printf one > {path}", {"in": run.m.declare_file(path)})
+
+    with cluster.run(memoize=True) as run:
+        first = reader(run)
+        queue_behind_a_gate(run, tmp_path, [first], lambda: write(path, "two"))
+        assert (first.std_output, run.finish(reader(run)).std_output) == ("two", "one")

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 import vinecache.taskvine as vine
 from tests.support.cluster import Run
 from tests.support.content import FIRST_LINE, SURVEY, awkward_tree, bulky, survey, write
@@ -187,3 +189,13 @@ def test_a_copy_of_the_sandbox_is_writable_and_holds_no_token(cluster, tmp_path)
     archive = (tmp_path / "all.tar").read_bytes()
     assert b".vinecache-ticket" in archive and token not in archive
     assert (tmp_path / "copy").stat().st_mode & 0o200
+
+
+@pytest.mark.parametrize(
+    "ending", ["cd /; set -eu; exit 4", "exec sh -c 'exit 4'", "trap 'exit 4' EXIT", "(exit 4) # x"]
+)
+def test_a_directory_is_packed_however_its_command_ends(cluster, tmp_path, ending):
+    with cluster.run() as run:
+        folder = run.m.declare_file(tmp_path / "d")
+        task = run.finish(run.task(f"mkdir d; ln -s nowhere d/link; {ending}", None, {"d": folder}))
+    assert task.exit_code == 4 and os.readlink(tmp_path / "d" / "link") == "nowhere"

@@ -30,7 +30,7 @@ class Assembler:
         if library and library.deliveries is None:
             self._install(library, pull, pull_pool)
         shell = not job.needs_library  # A call's command is the name of a function.
-        command, mounted = self._depot.mount(plan, job.sources, pull, shell)
+        command, mounted = self._depot.mount(plan, job.sources, pull, shell, not job.remakes)
         native, deliveries = self._with_inputs(
             job.settings, plan, [*mounted, *job.given], pull_pool
         )

@@ -103,13 +103,22 @@ class Depot:
                 self.forget(file)
 
     def mount(
-        self, plan: Plan, sources: Sequence[Source], pull: bool, shell: bool = True
+        self,
+        plan: Plan,
+        sources: Sequence[Source],
+        pull: bool,
+        shell: bool = True,
+        checked_after: bool = False,
     ) -> tuple[str, list[Mounted]]:
-        """The command and mounts that give a task these inputs."""
+        """The command and mounts that give a task these inputs.
+
+        With `checked_after`, nothing is kept unless its steady files have stayed as they were.
+        """
         mounted: list[Mounted] = []
         borrowed = []
         for (file, name, flags, _), source in zip(plan.inputs, sources, strict=True):
-            delivery = self._deliver(source, pull)
+            unchecked = checked_after and source.steady
+            delivery = push.unnamed(source) if unchecked else self._deliver(source, pull)
             if flags & cvine.VINE_FIXED_LOCATION and (made := _as_produced(source)):
                 # A hidden input, by which TaskVine finds the worker that produced it.
                 mounted.append(

@@ -129,7 +129,7 @@ class PathFile(File):
         super().__init__(level, shareable)
         self._given = given
         self.path = given if given.startswith("/") else os.path.join(os.getcwd(), given)
-        self.place = os.path.normpath(self.path)
+        self.place = os.path.normpath(self.path).replace("//", "/")
 
     def source(self) -> str:
         return self._given

@@ -240,8 +240,9 @@ class Memoizer:
                 self.memo.results.add_output(made.producer.key, made.output, made.data)
 
     def _edited(self, source: Source) -> bool:
-        if signature_at(source.path) == source.signature:
-            return False
+        touched = signature_at(source.path) != source.signature
+        if touched == source.steady:  # A steady file was sent unchecked, so it needs both tests.
+            return touched
         (name,) = self._namer.paths([source.path])
         return not (isinstance(name, Cachename) and name[:3] == source.name[:3])  # type: ignore[index]
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import tarfile
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ndcctools.taskvine import cvine
@@ -175,11 +176,10 @@ def _arriving(path: str, level: Level) -> NativeFile:
     return NativeFile(cvine.VINE_FILE, path, one_off_name(), level, flags=cvine.VINE_PEER_NOSHARE)
 
 
-def _ancestors(path: str) -> list[str]:
-    found = []
-    while (parent := os.path.dirname(path)) not in (path, ""):
-        found.append(path := parent)
-    return found
+def _ancestors(path: str) -> Iterator[str]:
+    """Of a normalised path, nearest first."""
+    while "/" in path and path != "/":
+        yield (path := path.rpartition("/")[0] or "/")
 
 
 def is_device(path: str) -> bool:

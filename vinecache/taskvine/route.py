@@ -72,4 +72,5 @@ class Route:
 
 def _needs_route(job: Job) -> bool:
     of_library = (job.library.sources or ()) if job.library else ()
-    return any(map(needs_route, job.sources + of_library))
+    own = (source for source in job.sources if job.remakes or not source.steady)
+    return any(map(needs_route, (*own, *of_library)))

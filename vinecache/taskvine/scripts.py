@@ -1,5 +1,6 @@
 """The shell that runs on workers around users' commands. POSIX sh and ordinary tools only."""
 
+import re
 from collections.abc import Sequence
 from shlex import quote
 
@@ -14,6 +15,7 @@ PRIVATE_COPY_KIB = 64 * 1024
 
 _HOOK = f'"${HOOK_VARIABLE}"'
 _SYSTEM_TOOLS = 'PATH="$PATH:/usr/bin:/bin"'  # The task may have set its own PATH.
+_MAY_DROP_THE_TRAP = re.compile(r"\b(exec|trap|source|eval|alias)\b|(^|[\s;&|({])\.\s")
 
 PROBE = (
     f"test -n {_HOOK} || {{ echo 'it is a stock vine_worker'; exit 1; }}; {_HOOK} probe {TICKET}"
@@ -78,9 +80,12 @@ def packing_outputs(command: str, mounts: Sequence[str], stamp: str, listed: boo
     """
     paths = " ".join(quote(f"./{name}") for name in mounts)
     note = f"echo $n >> {PACKED_LIST}" if listed else ":"
-    return (
-        f"(eval {quote(command)}); s=$?; {_SYSTEM_TOOLS}; n=0; "
+    finish = (
+        f's=$?; set +eu; cd "$vinecache_sandbox" || exit $s; {_SYSTEM_TOOLS}; n=0; '
         f"{f': > {PACKED_LIST}; ' if listed else ''}"
         f'for f in {paths}; do test -d "$f" && (echo {stamp} && cd "$f" && tar cf - .) > {RAW} '
         f'&& mv "$f" {RAW}-$n && mv {RAW} "$f" && {note}; n=$((n + 1)); done; exit $s'
     )
+    if _MAY_DROP_THE_TRAP.search(command):  # Only then is a subshell worth its fork.
+        command = f"(eval {quote(command)})"
+    return f"vinecache_sandbox=$PWD; trap {quote(finish)} EXIT\n{command}"

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 # An uncached input up to this size is sent to each task anew; a larger one is shared.
 RESEND_BYTES = 1 << 20
 MAX_DISAGREEMENTS = 3
+STEADY_SECONDS = 3
 
 
 class Source(NamedTuple):
@@ -49,6 +51,8 @@ class Source(NamedTuple):
     origin: "Origin | None" = None
     parts: tuple["Source", ...] = ()  # A minitask's inputs.
     production: Production | None = None
+    # An uncached file that has lain still. Any edit from now on will show in its signature.
+    steady: bool = False
 
     @property
     def borrowed(self) -> bool:
@@ -192,7 +196,9 @@ class Resolver:
             if isinstance(found, Exception):
                 raise found
             name = found.with_executable(executable)
-        return Source(file, level, name, info.st_size, executable, path, signature(info))
+        steady = not level and file.mode is None and info.st_ctime < time.time() - STEADY_SECONDS
+        size = info.st_size
+        return Source(file, level, name, size, executable, path, signature(info), steady=steady)
 
     def _buffer(self, file: BufferFile, named: bool, shared: Level) -> Source:
         if file.data is None:
