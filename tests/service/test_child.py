@@ -104,6 +104,14 @@ def test_two_digests_under_one_name_are_a_warning_and_a_metric(service, caplog):
     assert b"vinecache_digest_conflicts_total 1.0" in service.request("GET", "/metrics")[1]
 
 
+def test_a_url_that_is_also_used_as_a_program_has_a_digest_for_each_mode(service):
+    name, content = name_of(b"x", "sha256")._replace(kind="url"), name_of(b"x")
+    pairs = [(name, content), (name.with_executable(True), content.with_executable(True))]
+    for pair in pairs:
+        service.remote.report_digest(*pair)
+    assert [(name, service.remote.digest_of(name)) for name, _ in pairs] == pairs
+
+
 def test_a_large_file_goes_to_one_node_at_a_time(service, tmp_path):
     name = service.offer(write(tmp_path, {"big": bytes(LARGE)}) / "big", fan_out=True)
     third_asks = f"admissions/{name}?store=third&worker="

@@ -156,11 +156,11 @@ class Api:
         return response
 
     async def _digest(self, request: Request, name: str) -> Response:
-        content = self._state.digests.get(name.removesuffix("-x"))
+        content = self._state.digests.get(name)
         return web.json_response({"content": content and str(content)})
 
     async def _note_digest(self, request: Request, name: str) -> Response:
-        key = str(Cachename.parse(name).with_executable(False))
+        key = str(Cachename.parse(name))  # With its -x: nodes that adopt take the content's mode.
         content = Cachename.parse(_field(await _object(request), "content", str))
         digests = self._state.digests
         if len(digests) >= MAX_DIGESTS:
