@@ -12,10 +12,11 @@ from contextlib import ExitStack
 import pytest
 
 import vinecache.taskvine as vine
-from tests.support.disks import Program, build
+from tests.support.disks import Program, build, seen
 from tests.support.procs import children_of, eventually, family, is_alive
 from vinecache import Namer
 from vinecache.service.wire import MARKER
+from vinecache_worker.workspace import Workspace
 
 
 @pytest.fixture
@@ -54,6 +55,12 @@ def running(process):
         assert line, printed
         printed += line
     return family(process.pid)
+
+
+def refusal(process):
+    assert process.wait(30) == 1
+    [line] = process.stdout
+    return line
 
 
 def runs():
@@ -138,14 +145,32 @@ def test_a_successor_waits_for_a_worker_that_is_slow_to_stop(launch, tmp_path):
     running(launch("--workspace", "shared"))
 
 
-def test_a_folder_with_other_files_is_not_emptied(launch, tmp_path):
-    folder = build(tmp_path / "home", {"thesis": b"years of work"})
-    mode = folder.stat().st_mode
+@pytest.mark.parametrize(
+    ("content", "mode"), [({"temp": {"thesis": b"years of work"}}, 0o755), ({}, 0o1777)]
+)
+def test_a_folder_with_other_uses_is_left_as_it_was(launch, tmp_path, content, mode):
+    folder = build(tmp_path / "home", content)
+    folder.chmod(mode)
+    before = seen(folder)
     process = launch("--workspace", "home")
     running(process)
     process.terminate()
     process.wait(30)
-    assert (os.listdir(folder), folder.stat().st_mode) == (["thesis"], mode)
+    assert (seen(folder), stat.S_IMODE(folder.stat().st_mode)) == (before, mode)
+
+
+def test_the_node_folder_is_never_inside_the_workspace(tmp_path, monkeypatch):
+    for node in ("local", "local/vinecache"):
+        monkeypatch.setenv("VINECACHE_NODE_DIR", str(tmp_path / node))
+        assert Workspace.choose(str(tmp_path / "local")).path.startswith(
+            f"{tmp_path}/local/worker-"
+        )
+
+
+def test_a_node_folder_that_all_users_share_is_refused_and_stays_open_to_them(launch, tmp_path):
+    (folder := build(tmp_path / "scratch", {})).chmod(0o1777)
+    assert "scratch: is shared" in refusal(launch(VINECACHE_NODE_DIR=str(folder)))
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o1777
 
 
 def test_nothing_under_our_names_in_a_kept_workspace_is_trusted(launch, tmp_path):
@@ -170,15 +195,11 @@ def test_copied_under_the_name_vine_worker_it_still_finds_the_real_one(launch, t
 def test_without_vine_worker_it_says_how_to_get_it(launch):
     code = "import sys, vinecache_worker.launcher as l; sys.executable = '/no/python'; l.main()"
     process = launch(program=(sys.executable, "-c", code), PATH="/no")
-    assert process.wait(30) == 1
-    [line] = process.stdout
-    assert "conda install -c conda-forge ndcctools" in line
+    assert "conda install -c conda-forge ndcctools" in refusal(process)
 
 
 def test_a_bad_bound_gets_one_line(launch):
-    process = launch(VINECACHE_NODE_SIZE="plenty")
-    assert process.wait(30) == 1
-    [line] = process.stdout
+    line = refusal(launch(VINECACHE_NODE_SIZE="plenty"))
     assert line.startswith("vinecache-worker: VINECACHE_NODE_SIZE: 'plenty' is not a size")
 
 

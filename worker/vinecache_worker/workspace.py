@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from vinecache.errors import VinecacheError
 from vinecache.service.wire import MARKER, TICKET_PREFIX, Entry, Level, Ticket
-from vinecache.settings import private_dir
+from vinecache.settings import node_dir, private_dir
+from vinecache.store.locations import is_shared
 from vinecache.store.scratch import Scratch, is_abandoned, names_in, remove
 
 _FOLDERS = ("cache", "transfer", "temp", "trash")
@@ -31,6 +32,14 @@ def _is_taskvines(name: str) -> bool:
     return name in _FOLDERS or (kind in _SANDBOXES and number.isdigit())
 
 
+def _may_be_emptied(folder: str) -> bool:
+    real, names = os.path.realpath(folder), names_in(folder)
+    holds_node = os.path.commonpath([real, os.path.realpath(node_dir())]) == real
+    # Every workspace has a cache. Without one, `temp` or `task.1` is somebody's own.
+    is_workspace = "cache" in names and all(map(_is_taskvines, names))
+    return (is_workspace or not names) and not holds_node and not is_shared(folder)
+
+
 def _is_stopping(claim: str) -> bool:
     try:
         return not os.stat(claim).st_mode & 0o200
@@ -47,11 +56,11 @@ class Workspace:
 
     @classmethod
     def choose(cls, given: str | None) -> "Workspace":
-        """vine_worker empties its workspace, so in a folder with other files we make our own."""
+        """vine_worker empties its workspace, so in a folder with other uses we make our own."""
         if given is None:
             folders = filter(None, map(os.environ.get, _TEMPORARY))
             given = next((folder for folder in folders if os.access(folder, os.W_OK)), "/tmp")
-        elif cls(given)._rival() or all(map(_is_taskvines, names_in(given))):
+        elif cls(given)._rival() or _may_be_emptied(given):
             return cls(os.path.realpath(given))
         return cls(f"{os.path.realpath(given)}/worker-{os.geteuid()}-{os.urandom(6).hex()}")
 
