@@ -27,7 +27,8 @@ def test_values_and_unknown_options_are_passed_on_untouched():
 
 def test_every_option_that_vine_worker_documents_with_a_value_keeps_it():
     text = subprocess.run(["vine_worker", "--help"], capture_output=True, text=True).stdout
-    options = set(re.findall(r"^ +(?:-\w,)?(--[a-z-]+)=<", text, re.MULTILINE)) - {"--workspace"}
+    options = set(re.findall(r"^ +(?:-\w,)?(--[a-z-]+)=<", text, re.MULTILINE))
+    options -= {"--workspace", "--disk"}
     assert len(options) > 15
     for option in options:
         assert parse([option, "-sws"]).passed_on == [option, "-sws"]
@@ -37,6 +38,15 @@ def test_a_factory_gives_the_binary_first():
     invocation = parse(["./vine_worker", "--disk=100", "host", "9123"])
     assert (invocation.binary, invocation.disk) == ("./vine_worker", 100)
     assert invocation.passed_on == ["host", "9123"]
+
+
+@pytest.mark.parametrize(
+    ("words", "disk"), [([], 20), (["--disk=30.5"], 30), (["--disk", "all"], None)]
+)
+def test_the_disk_is_what_vine_worker_would_take_it_to_be(monkeypatch, words, disk):
+    monkeypatch.setenv("DISK", "20")
+    invocation = parse([*words, "host"])
+    assert (invocation.disk, invocation.passed_on) == (disk, ["host"])
 
 
 @pytest.mark.parametrize("words", [["host", "--workspace"], ["--keep-workspace", "host"]])

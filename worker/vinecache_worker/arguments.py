@@ -1,6 +1,7 @@
 """`vine_worker`'s command line. Only the few options that concern us are taken out of it."""
 
 import os
+import re
 import sys
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ _WITH_VALUE = (
     "contact-hostport",
 )
 _SPELLINGS = {"-s": "--workspace", "--workdir": "--workspace", "-h": "--help", "-v": "--version"}
-_OURS = ("--workspace", "--keep-workspace", "--parent-death", "--help", "--version")
+_OURS = ("--workspace", "--keep-workspace", "--parent-death", "--disk", "--help", "--version")
 
 
 class Invocation(NamedTuple):
@@ -26,7 +27,7 @@ class Invocation(NamedTuple):
     workspace: str | None
     keep_workspace: bool
     parent_death: bool
-    disk: int | None  # MiB. It is not in `passed_on`.
+    disk: int | None  # MiB, from --disk or $DISK. It is not in `passed_on`.
     asks_for: str | None  # --help or --version.
 
     def find_binary(self) -> str:
@@ -62,7 +63,7 @@ def parse(arguments: list[str]) -> Invocation:
             if not pending:
                 raise VinecacheError(f"{argument} needs a value")
             words.append(value := pending.pop())
-        if option in _OURS or (option == "--disk" and _is_disk(value or "")):
+        if option in _OURS:
             taken[option] = value or ""
         else:
             passed_on += words
@@ -70,20 +71,21 @@ def parse(arguments: list[str]) -> Invocation:
         passed_on += ["--", *pending[::-1]]
     if "--keep-workspace" in taken and not taken.get("--workspace"):
         raise VinecacheError("--keep-workspace needs --workspace")
-    disk = taken.get("--disk", "all")
     return Invocation(
         passed_on,
         binary,
         taken.get("--workspace") or None,
         "--keep-workspace" in taken,
         "--parent-death" in taken,
-        None if disk == "all" else int(disk) or None,
+        _mebibytes(taken.get("--disk", os.environ.get("DISK", ""))),
         next((o for o in ("--help", "--version") if o in taken), None if arguments else "--help"),
     )
 
 
-def _is_disk(value: str) -> bool:
-    return value == "all" or (value.isascii() and value.isdigit() and len(value) < 19)
+def _mebibytes(text: str) -> int | None:
+    """As vine_worker reads it: the leading digits. None of them, or zero, is the whole disk."""
+    match = re.match(r"\s*\+?([0-9]{1,18})", text)
+    return (int(match[1]) or None) if match else None
 
 
 def _split(argument: str) -> tuple[str | None, str | None, bool]:

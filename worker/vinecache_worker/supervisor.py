@@ -77,6 +77,7 @@ def _environment(run: Run) -> dict[bytes, bytes]:
     with open("/proc/self/environ", "rb") as stream:
         pairs = (item.partition(b"=") for item in stream.read().split(b"\0"))
     environment = {name: value for name, _, value in pairs if name}
+    environment.pop(b"DISK", None)  # It has become --disk, and vine_worker hides it from tasks.
     environment[b"PATH"] = os.fsencode(os.pathsep.join([run.bin, *os.get_exec_path()]))
     environment[HOOK_VARIABLE.encode()] = os.fsencode(run.hook)
     return environment
