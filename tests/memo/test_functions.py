@@ -74,6 +74,17 @@ def test_what_a_module_sets_up_on_import_counts_if_it_can_change_a_result(survey
     assert [names in part for part in moved] == [True] if names else not moved
 
 
+def test_a_function_sent_by_value_counts_the_setup_of_what_it_imports_itself(tmp_path):
+    main = "def f():\n    import helpers\n    return helpers.g()\n"
+    for seed in "12":
+        (tmp_path / seed).mkdir()
+        (tmp_path / seed / "main.py").write_text(main)
+        helpers = f"import random\nrandom.seed({seed})\ndef g():\n    return random.random()\n"
+        (tmp_path / seed / "helpers.py").write_text(helpers)
+    (_, one), (_, other) = python(SURVEY, tmp_path / "1", tmp_path / "2")
+    assert one != other
+
+
 def defined(source, module="__main__"):
     namespace = {"__name__": module}
     exec(source, namespace)

@@ -179,11 +179,15 @@ class Reach:
             if self._watch(source.edited):
                 raise Opaque(source.complaint)
             self.sources[source.path] = source
-            if source.setup and self._numbers is None:
-                part = f"setup of module {source.spec.name}"
-                visit = partial(self._setup, source.setup)
-                self._pending.append(partial(self._visit, visit, part, namespace, None))
+            if self._numbers is None:  # An anonymous function travels by value, with no import.
+                self._count_setup(namespace)
         return versions is not None
+
+    def _count_setup(self, namespace: dict[str, Any]) -> None:
+        if (source := source_of(namespace)) and source.setup:
+            part = f"setup of module {source.spec.name}"
+            visit = partial(self._setup, source.setup)
+            self._pending.append(partial(self._visit, visit, part, namespace, None))
 
     def _setup(self, setup: Setup, part: str, namespace: dict[str, Any]) -> None:
         summary = summarise(setup.code)
@@ -311,6 +315,8 @@ class Reach:
             cause = f"{type(error).__name__}: {error}"
             raise Opaque(f"{user} imports {statement.module}, which fails here: {cause}") from None
         self._watch(sys.modules.get, module.__name__)
+        if self._numbers is not None and not self._is_installed(vars(module)):
+            self._count_setup(vars(module))
         return [self._follow(user, (0, ""), "", module, statement.path + c) for c in chains]
 
     def _class(self, part: str, cls: type) -> None:
