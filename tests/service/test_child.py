@@ -1,5 +1,6 @@
 """The manager's service: its life, its reports, and fan-out."""
 
+import asyncio
 import os
 import signal
 import socket
@@ -13,6 +14,7 @@ import pytest
 from tests.support.procs import eventually, is_alive
 from tests.support.service import Service, name_of, write
 from vinecache.errors import ChangedError, TransientError, VinecacheError
+from vinecache.service.admission import Gate
 from vinecache.service.client import Crowded
 from vinecache.service.protocol import LARGE
 
@@ -127,6 +129,19 @@ def test_a_large_file_goes_to_one_node_at_a_time(service, tmp_path):
     for worker, verdict in (("2", b"crowded\n"), ("1", b"admitted\n")):
         with service.remote.request("POST", third_asks + worker, b"") as reply:
             assert reply.line() == verdict
+
+
+def test_a_suspended_node_does_not_hold_the_others_up_for_ever():
+    async def verdicts():
+        gate = Gate(tree=False, turn_seconds=0.01)
+        with gate.admitted("suspended"):
+            before = gate.decide("second", "")
+            await gate.turn_ended.wait()
+            after = gate.decide("second", "")
+            with gate.admitted("second"):
+                return before, after, gate.decide("third", "")
+
+    assert asyncio.run(verdicts()) == ("wait", "admitted", "wait")
 
 
 def test_a_cold_tree_goes_to_one_node_but_an_edit_to_all(service, tmp_path):

@@ -144,7 +144,7 @@ class Api:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _LOST_NODE_MS)
         response = Response()
         with suppress(ConnectionError):
-            verdict, turn = gate.decide(store, request.query.get("worker", "")), gate.someone_left
+            verdict, turn = gate.decide(store, request.query.get("worker", "")), gate.turn_ended
             if verdict == "admitted":
                 with gate.admitted(store):
                     await response.prepare(request)
