@@ -87,6 +87,7 @@ def test_a_script_gets_what_was_published_and_moves_it_once(tmp_path):
     info = json.loads(run("serve", "--detach", "--json", "--tls-key", key, "--tls-cert", cert))
     write(tmp_path / "my é", {"a": bytes(100_000), "d/b": b"b"})
     name = publish("my é")
+    Path(info["ticket"]).with_name("other-host.ticket").write_text('{"version": 2}')
     run("fetch", name, "one")
     Path("one/a").write_bytes(b"the copy is the user's own")
     run("fetch", name, "two/", "--link")
@@ -120,7 +121,7 @@ def test_a_destination_is_replaced_only_when_asked_and_only_on_success(tmp_path)
 
 def test_bad_input_gets_one_line(tmp_path, cache):
     name = name_of(b"old")
-    write(tmp_path, {"file": b"old", "ticket": b"{}"})
+    write(tmp_path, {"file": b"old", "ticket": b"[" * 50_000})
     run("publish", "file", "absent", fails="absent: No such file")
     run("fetch", name, "out", fails="no daemon is known")
     run("fetch", "nonsense", "out", fails="not a cachename")

@@ -8,6 +8,7 @@ from vinecache.cli.naming_output import ProgressLine, echo_json, echo_line, hash
 from vinecache.errors import VinecacheError
 from vinecache.naming.names import Cachename
 from vinecache.service import daemon
+from vinecache.service.wire import read_ticket
 from vinecache.settings import cache_dir
 
 
@@ -75,5 +76,5 @@ def fetch(name: str, destination: str, ticket: str | None, link: bool, force: bo
     from vinecache.store.locations import node_store
 
     wanted = Cachename.parse(name)
-    tickets = [daemon.read_ticket(ticket)] if ticket else daemon.tickets(cache_dir())
+    tickets = [read_ticket(ticket)] if ticket else daemon.tickets(cache_dir())
     collect(wanted, destination, node_store(), tickets, private=not link, replace=force)

@@ -17,7 +17,7 @@ from vinecache.naming.local import runtime_dir
 from vinecache.service.control import Control
 from vinecache.service.launching import python_command, python_environment
 from vinecache.service.listening import LOOPBACK, Tls
-from vinecache.service.wire import Ticket
+from vinecache.service.wire import Ticket, read_ticket
 from vinecache.settings import private_dir
 
 _FOLDER = "daemons-1"
@@ -120,28 +120,13 @@ def ensure_running(cache_dir: str) -> Info:
         time.sleep(0.1)
 
 
-def read_ticket(path: str) -> Ticket:
-    with open(path, "rb") as stream:
-        data = stream.read(1 << 16)
-    try:
-        ticket = Ticket.decode(data)
-    except VinecacheError as error:
-        raise VinecacheError(f"{path}: {error}") from None
-    match ticket:
-        case (str(), str() | None, int(port), str(token), _, str() | None) if (
-            0 < port < 65536 and token.isascii() and token.isalnum()
-        ):
-            return ticket
-    raise VinecacheError(f"{path}: the ticket is damaged")
-
-
 def tickets(cache_dir: str) -> list[Ticket]:
     """Those in the cache folder that can work from this host, its own first."""
     own = host_file(cache_dir, "ticket")
     found = []
     paths = glob.glob(os.path.join(glob.escape(os.path.dirname(own)), "*.ticket"))
     for path in sorted(paths, key=lambda path: (path != own, path)):
-        with suppress(FileNotFoundError):
+        with suppress(OSError, VinecacheError):  # Another host may run another version.
             ticket = read_ticket(path)
             # Another host's loopback is ours here, where a stranger may listen.
             if path == own or not (ticket.host == "::1" or str(ticket.host).startswith("127.")):

@@ -74,10 +74,22 @@ class Ticket(NamedTuple):
         try:
             fields = json.loads(data)
             if fields.pop("version") == 1:
-                return cls(**fields)
-        except (ValueError, KeyError, TypeError, AttributeError):
+                match ticket := cls(**fields):
+                    case (str(), str() | None, int(port), str(token), _, str() | None):
+                        if 0 < port < 65536 and token.isascii() and token.isalnum():
+                            return ticket
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             pass
         raise VinecacheError("not a ticket of this version of vinecache")
 
     def __repr__(self) -> str:
         return f"Ticket(session={self.session!r}, host={self.host!r}, port={self.port})"
+
+
+def read_ticket(path: str) -> Ticket:
+    with open(path, "rb") as stream:
+        data = stream.read(1 << 16)
+    try:
+        return Ticket.decode(data)
+    except VinecacheError as error:
+        raise VinecacheError(f"{path}: {error}") from None

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 from vinecache.errors import ChangedError, TransientError, VinecacheError, one_line
 from vinecache.naming.names import Cachename
-from vinecache.service.wire import Entry, Level, Ticket, parse_source_url
+from vinecache.service.wire import Entry, Level, Ticket, parse_source_url, read_ticket
 from vinecache.store.records import is_content
 from vinecache.store.scratch import remove
 from vinecache.store.store import Missing, Store
 from vinecache_worker.node import Run
-from vinecache_worker.workspace import read_ticket
 
 if TYPE_CHECKING:
     from vinecache.service.client import Remote

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 
 from vinecache.errors import VinecacheError
-from vinecache.service.wire import MARKER, TICKET_PREFIX, Entry, Level, Ticket
+from vinecache.service.wire import MARKER, TICKET_PREFIX, Entry, Level, Ticket, read_ticket
 from vinecache.settings import node_dir, private_dir
 from vinecache.store.locations import is_shared
 from vinecache.store.scratch import Scratch, is_abandoned, names_in, remove
@@ -173,8 +173,3 @@ class Workspace:
                     if session in (None, (ticket := read_ticket(f"{self.cache}/{name}")).session):
                         return ticket
         return None
-
-
-def read_ticket(path: str) -> Ticket:
-    with open(path, "rb") as stream:
-        return Ticket.decode(stream.read(1 << 16))
