@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import pytest
 
 import vinecache.taskvine as vine
-from tests.support.disks import Program, build, seen
+from tests.support.disks import Program, build, seen, small_disk
 from tests.support.procs import children_of, eventually, family, is_alive
 from vinecache import Namer
 from vinecache.service.wire import MARKER
@@ -162,9 +162,8 @@ def test_a_folder_with_other_uses_is_left_as_it_was(launch, tmp_path, content, m
 def test_the_node_folder_is_never_inside_the_workspace(tmp_path, monkeypatch):
     for node in ("local", "local/vinecache"):
         monkeypatch.setenv("VINECACHE_NODE_DIR", str(tmp_path / node))
-        assert Workspace.choose(str(tmp_path / "local")).path.startswith(
-            f"{tmp_path}/local/worker-"
-        )
+        workspace = Workspace.choose(str(tmp_path / "local"))
+        assert workspace.path.startswith(f"{tmp_path}/local/worker-")
 
 
 def test_a_node_folder_that_all_users_share_is_refused_and_stays_open_to_them(launch, tmp_path):
@@ -201,6 +200,19 @@ def test_without_vine_worker_it_says_how_to_get_it(launch):
 def test_a_bad_bound_gets_one_line(launch):
     line = refusal(launch(VINECACHE_NODE_SIZE="plenty"))
     assert line.startswith("vinecache-worker: VINECACHE_NODE_SIZE: 'plenty' is not a size")
+
+
+def test_a_node_folder_that_cannot_be_written_to_gets_one_line(launch, tmp_path):
+    line = refusal(launch(VINECACHE_NODE_DIR=str(build(tmp_path / "file", b""))))
+    assert "file: cannot be written to (Not a directory); set VINECACHE_NODE_DIR" in line
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(("option", "cause"), [("noexec", "noexec"), ("ro", "Read-only")])
+def test_a_node_folder_on_an_unfit_mount_gets_one_line(launch, tmp_path, option, cause):
+    with small_disk(tmp_path / "disk", f"1m,{option}") as disk:
+        line = refusal(launch(VINECACHE_NODE_DIR=str(disk / "node")))
+    assert cause in line and "set VINECACHE_NODE_DIR" in line
 
 
 def test_help_is_ours_and_then_vine_workers(launch):

@@ -25,6 +25,6 @@ def node_store() -> Store:
         raise VinecacheError(f"VINECACHE_NODE_SIZE: {error}") from None
     if is_shared(folder):
         raise VinecacheError(f"{folder}: is shared by all users; set VINECACHE_NODE_DIR inside it")
-    if os.path.lexists(folder):
+    if os.path.isdir(folder):
         settings.private_dir(folder)
     return Store(os.path.join(folder, "store"), limit)

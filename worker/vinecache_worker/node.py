@@ -47,9 +47,18 @@ class Run:
             self.stores[level] = Store(f"{self.path}/{level.name.lower()}", self._node.space.limit)
 
     def create(self) -> None:
-        private_dir(node_dir())
         if ":" in self.bin:
-            raise VinecacheError(f"{node_dir()}: PATH cannot hold a colon; set VINECACHE_NODE_DIR")
+            raise _unusable("PATH cannot hold a colon")
+        try:
+            self._write_scripts()
+        except OSError as error:
+            cause = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
+            raise _unusable(f"cannot be written to ({cause})") from None
+        if not os.access(self.hook, os.X_OK):
+            raise _unusable("is mounted noexec")
+
+    def _write_scripts(self) -> None:
+        private_dir(node_dir())
         os.makedirs(self.bin, 0o700)
         os.symlink(self.workspace.path, _workspace_link(self.path, self._keep_workspace))
         client = os.path.join(os.path.dirname(__file__), "hook.py")
@@ -59,8 +68,6 @@ class Run:
             with open(f"{self.bin}/{name}", "wb") as stream:
                 stream.write(os.fsencode(text))
             os.chmod(f"{self.bin}/{name}", 0o500)
-        if not os.access(self.hook, os.X_OK):
-            raise VinecacheError(f"{node_dir()}: is mounted noexec; set VINECACHE_NODE_DIR")
 
     def empty_workflow_area(self) -> str:
         """Gives a path to remove, which may take long."""
@@ -78,9 +85,14 @@ class Run:
         self._node.folders.scratch.refresh()
 
     def remove(self) -> None:
-        for path, _ in _runs().contents():
-            if _runs().is_own(path):
-                remove(path)
+        with contextlib.suppress(PermissionError):  # It would hide why `create` failed.
+            for path, _ in _runs().contents():
+                if _runs().is_own(path):
+                    remove(path)
+
+
+def _unusable(cause: str) -> VinecacheError:
+    return VinecacheError(f"{node_dir()}: {cause}; set VINECACHE_NODE_DIR to another folder")
 
 
 def _workspace_link(run: str, keep: bool) -> str:
