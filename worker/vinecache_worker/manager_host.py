@@ -2,14 +2,11 @@
 
 import contextlib
 import os
-import socket
-import sys
 from collections.abc import Iterator
 
 from vinecache.errors import TransientError
+from vinecache.service.connections import connections
 from vinecache.service.wire import Ticket
-
-_ESTABLISHED = "01"
 
 
 def manager_host(worker: int, ticket: Ticket) -> str:
@@ -29,11 +26,6 @@ def _peers(pid: int) -> Iterator[tuple[str, int]]:
                 target = os.readlink(f"/proc/{pid}/fd/{descriptor}")
                 if int(descriptor) > 2 and target.startswith("socket:["):
                     sockets.add(target[8:-1])
-    for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/net/{table}") as lines:
-            for fields in map(str.split, lines):
-                if fields[3] == _ESTABLISHED and fields[9] in sockets:
-                    address, _, port = fields[2].partition(":")
-                    words = (int(address[i : i + 8], 16) for i in range(0, len(address), 8))
-                    packed = b"".join(word.to_bytes(4, sys.byteorder) for word in words)
-                    yield socket.inet_ntop(family, packed).removeprefix("::ffff:"), int(port, 16)
+    for connection in connections(*sockets):
+        if connection.inode in sockets:
+            yield str(connection.remote[0]), connection.remote[1]
