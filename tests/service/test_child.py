@@ -74,7 +74,8 @@ def test_a_service_that_is_down_is_a_transient_error_and_its_counters_remain(ser
     assert service.counters() == (5, 0, 0)
 
 
-def test_a_service_that_hangs_is_a_transient_error(service):
+def test_a_service_that_hangs_is_a_transient_error(service, monkeypatch):
+    monkeypatch.setattr("vinecache.service.client._ANSWER_SECONDS", 0.1)
     os.kill(service.pid, signal.SIGSTOP)
     with pytest.raises(TransientError, match="no answer"):
         service.remote.report_reuse(name_of(b""), 0)

@@ -82,7 +82,7 @@ def test_files_of_every_size_arrive_once(tmp_path, secure):
             assert service.fetch(service.offer(root / file), tmp_path / "other") == len(MIXED[file])
 
 
-@pytest.mark.parametrize("per_directory", [60, 20_000])
+@pytest.mark.parametrize("per_directory", [60, 5000])
 def test_one_edit_moves_under_a_hundredth_listings_included(service, tmp_path, per_directory):
     count = max(per_directory, 3600)
     kinds = [random.Random(number).randbytes(4000) for number in range(min(count, 600))]

@@ -7,6 +7,7 @@ import socket
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import pytest
@@ -135,14 +136,20 @@ def test_a_second_worker_on_one_workspace_is_refused_and_harms_nothing(launch, t
     assert (tmp_path / "shared" / "cache" / MARKER).exists()
 
 
-def test_a_successor_waits_for_a_worker_that_is_slow_to_stop(launch, tmp_path):
-    script = b"#!/bin/sh\ntrap 'sleep 4; exit' TERM\necho ready\nsleep 600 & wait\n"
+def test_a_successor_waits_for_a_worker_that_is_slow_to_stop(launch, tmp_path, monkeypatch):
+    monkeypatch.setattr("vinecache_worker.workspace._PATIENCE_SECONDS", 0)
+    script = b"#!/bin/sh\ntrap 'cat gate; exit' TERM\necho ready\nsleep 600 & wait\n"
     build(tmp_path / "vine_worker", Program(script))
+    os.mkfifo(gate := tmp_path / "gate")
     first = launch("./vine_worker", "--workspace", "shared")
     assert first.stdout.readline() == "ready\n"
     first.kill()
     eventually(lambda: not next(tmp_path.glob("shared/cache/*claim*")).stat().st_mode & 0o200)
-    running(launch("--workspace", "shared"))
+    with ThreadPoolExecutor(1) as pool:
+        claim = pool.submit(Workspace(str(tmp_path / "shared")).claim)
+        with open(gate, "w"):
+            assert not wait([claim], timeout=0.3).done
+        claim.result()
 
 
 @pytest.mark.parametrize(

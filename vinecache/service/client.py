@@ -189,10 +189,10 @@ class Remote:
         self.close()
 
     def _ask(
-        self, method: str, path: str, fields: object = None, seconds: float = _ANSWER_SECONDS
+        self, method: str, path: str, fields: object = None, seconds: float | None = None
     ) -> Any:
         body = None if fields is None else json.dumps(fields).encode()
-        with self.request(method, path, body, 0, seconds) as reply:
+        with self.request(method, path, body, 0, seconds or _ANSWER_SECONDS) as reply:
             answer = reply.rest()
         try:
             return json.loads(answer) if answer else None
