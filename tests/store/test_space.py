@@ -118,3 +118,11 @@ def test_a_percentage_is_of_the_disk_even_if_the_folder_is_not_there_yet(tmp_pat
 def test_bad_sizes_are_refused(text):
     with pytest.raises(VinecacheError, match="is not a size"):
         parse_size(text, "/")
+
+
+def test_locks_of_killed_fetches_do_not_pile_up(store):
+    store.folders.prepare()
+    build(f"{store.folders.locks}/left", b"")
+    with store.folders.locked("held"):
+        store.collect(0)
+        assert os.listdir(store.folders.locks) == ["held"]

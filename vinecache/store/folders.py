@@ -79,6 +79,11 @@ class Folders:
                         os.rename(path, f"{self.partials}/{label}")
                     else:
                         self.scratch.discard(path)
+        for key in names_in(self.locks):
+            with contextlib.suppress(OSError), open(f"{self.locks}/{key}", "r+b") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.fstat(lock.fileno()).st_nlink:
+                    os.unlink(lock.name)
 
     @contextlib.contextmanager
     def locked(self, key: str) -> Iterator[None]:
