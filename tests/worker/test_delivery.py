@@ -17,6 +17,7 @@ from vinecache import Cachename, Namer
 from vinecache.service.wire import Entry, Level, Ticket
 from vinecache.store.fsck import fsck
 from vinecache.store.store import Store
+from vinecache_worker.hook_server import MAX_DELIVERIES
 
 MIB = 1 << 20
 LARGE = os.urandom(2 * MIB)
@@ -159,8 +160,10 @@ def test_an_arrival_with_the_wrong_bytes_is_not_adopted(cluster, store):
     right, wrong = Namer().buffer(b"right"), Namer().buffer(b"what was asked for")
     arrive = "printf right > f && mv f ../cache/{0} && : > ../cache/{0}.meta"
     with cluster.run() as run:
-        assert run.finish(run.task(f"{arrive.format(right)}; {arrive.format(wrong)}")).successful()
-    assert store.has(right) and not store.has(wrong)
+        assert run.finish(run.task(f"{arrive.format(wrong)}; {arrive.format(right)}")).successful()
+        eventually(lambda: store.has(right))
+    assert "other bytes than its name says" in next(cluster.folder.glob("worker-*.log")).read_text()
+    assert not store.has(wrong)
 
 
 def test_tasks_reach_the_real_curl_and_see_nothing_else_changed(cluster, tmp_path, monkeypatch):
@@ -196,6 +199,13 @@ def test_a_request_ends_when_taskvine_stops_reading_it(hook_path, tmp_path):
             call.settimeout(3)  # Less than the probe would wait by itself.
             while call.recv(1 << 16):
                 pass
+
+
+def test_more_inputs_than_are_fetched_at_once_all_arrive(cluster, tmp_path):
+    numbers = range(MAX_DELIVERIES + 5)
+    with cluster.run() as run:
+        trees = {f"in{n}": forever(run, build(tmp_path / f"t{n}", {f"{n}": b"x"})) for n in numbers}
+        assert run.finish(run.task("cat in*/*", trees)).std_output == "x" * len(numbers)
 
 
 def test_keep_and_restore(hook_path, store, tmp_path):

@@ -70,7 +70,10 @@ class Adopter(FileSystemEventHandler):
             self._notice(entry)
 
     def _sweep(self) -> None:
-        for entry in self._workspace.entries():
+        with self._noticing:
+            entries = set(self._workspace.entries())
+            self._seen = {entry: seen for entry, seen in self._seen.items() if entry in entries}
+        for entry in entries:
             self._notice(entry)
 
     def _notice(self, entry: Entry) -> None:

@@ -90,6 +90,8 @@ class HookServer:
         self._deliveries.difference_update(pids)
         for client in [self._running.pop(pid) for pid in pids if pid in self._running]:
             self._drop(client)
+
+    def start_waiting(self) -> None:
         while self._waiting and len(self._deliveries) < MAX_DELIVERIES:
             client, request = self._waiting.popleft()
             if client in self._clients:

@@ -143,6 +143,7 @@ class Supervisor:
             self._hook.ended(list(ended))
             if status is not None:
                 return status
+            self._hook.start_waiting()  # Not earlier: it may signal the worker.
             for key, _ in self._selector.select(_TICK_SECONDS):
                 key.data()
             self._follow_connection()
