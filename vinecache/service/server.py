@@ -82,14 +82,15 @@ class Server:
             self.nodes.welcome(request.protocol)
             if request.path not in ("/healthz", "/metrics"):
                 return await self._api.answer(request)
-        if response := await self._monitoring(request):
+        if (response := await self._monitoring(request)) is not None:
             return response
         self._state.activity.refusals += 1
         challenge = {"WWW-Authenticate": "Bearer"}
         return web.Response(status=401, text="the token is missing or wrong", headers=challenge)
 
     async def _answer_viewer(self, request: web.BaseRequest) -> web.StreamResponse:
-        return await self._monitoring(request) or await self._render("status", request)
+        response = await self._monitoring(request)  # A mapping: older aiohttp finds it false.
+        return await self._render("status", request) if response is None else response
 
     async def _monitoring(self, request: web.BaseRequest) -> web.StreamResponse | None:
         if request.path == "/healthz":
