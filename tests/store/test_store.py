@@ -38,7 +38,7 @@ def assemble(store, path):
 @given(first=trees, second=trees)
 def test_any_tree_comes_out_exactly_also_when_patched_from_another(tmp_path_factory, first, second):
     folder = tmp_path_factory.mktemp("case")
-    store, shared = Store(folder / "store"), {f"same{n}": b"%d" % n for n in range(100)}
+    store, shared = Store(folder / "store"), {f"same{n}": b"%d" % (n % 8) for n in range(100)}
     for number, content in enumerate([first, second, first]):
         source = build(folder / f"source{number}", {**shared, **content})
         name, _ = assemble(store, source)
