@@ -17,6 +17,7 @@ from tests.support.disks import Program, build, seen, small_disk
 from tests.support.procs import children_of, eventually, family, is_alive
 from vinecache import Namer
 from vinecache.service.wire import MARKER
+from vinecache_worker import hook
 from vinecache_worker.workspace import Workspace
 
 
@@ -220,6 +221,15 @@ def test_a_node_folder_on_an_unfit_mount_gets_one_line(launch, tmp_path, option,
     with small_disk(tmp_path / "disk", f"1m,{option}") as disk:
         line = refusal(launch(VINECACHE_NODE_DIR=str(disk / "node")))
     assert cause in line and "set VINECACHE_NODE_DIR" in line
+
+
+def test_a_hook_whose_worker_has_gone_fails_quietly(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as unread:
+        command = [sys.executable, "-IS", hook.__file__, tmp_path, "probe", "ticket"]
+        done = subprocess.run(command, stdout=unread, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (1, b"")
 
 
 def test_help_is_ours_and_then_vine_workers(launch):

@@ -41,7 +41,10 @@ def main() -> int:
     except OSError as error:
         reply = f"\x01cannot reach the launcher: {error.strerror}".encode()
     if reply[1:]:
-        posix.write(1, b"vinecache-worker: %b\n" % reply[1:])
+        try:
+            posix.write(1, b"vinecache-worker: %b\n" % reply[1:])
+        except OSError:  # The reader has gone, as when its worker was killed.
+            return reply[0]
     return reply[0]
 
 
