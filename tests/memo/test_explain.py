@@ -225,7 +225,7 @@ def test_a_killed_run_and_a_torn_journal_are_explained():
         os.kill(os.getpid(), 9)
     """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
-    assert "(killed, or still running): 3 ran, 0 cached" in vinecache("explain")
+    assert "(killed, or still running): 3 had to run, 0 cached" in vinecache("explain")
     (journal,) = Path(os.environ["VINECACHE_DIR"], "runs-v1").iterdir()
     journal.write_bytes(journal.read_bytes()[:-8])
     run()  # A run without tasks hides nothing.

@@ -220,3 +220,14 @@ def test_a_file_sent_unchecked_is_not_recorded_if_it_was_edited_and_restored(
         first = reader(run)
         queue_behind_a_gate(run, tmp_path, [first], lambda: write(path, "two"))
         assert (first.std_output, run.finish(reader(run)).std_output) == ("two", "one")
+
+
+def test_a_renamed_task_keeps_its_place_and_is_one_miss(cluster, tmp_path):
+    path = write(tmp_path / "file", bulky("old"))
+    with cluster.run(memoize=True) as run:
+        first = run.task(FIRST_LINE, {"in": run.m.declare_file(path, cache=True)})
+        rest = [run.task(f"sleep 0.3 # {number}") for number in range(20)]
+        queue_behind_a_gate(run, tmp_path, [first, *rest], lambda: write(path, bulky("new")))
+        assert run.m.cache_stats.task_misses == 23
+    sent = "time_when_commit_start"
+    assert first.std_output == "new\n" and first.get_metric(sent) < rest[-1].get_metric(sent)

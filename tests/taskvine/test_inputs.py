@@ -219,3 +219,23 @@ def test_an_uncached_input_of_many_tasks_is_staged_and_sent_once(any_cluster, tm
         run.drain()
         assert staged(run) < 100_000
         assert run.m.cache_stats.bytes_moved < 2 * 3_000_000
+
+
+def test_a_directory_that_holds_taskvines_logs_arrives_without_them(any_cluster, tmp_path):
+    write(tmp_path / "script", bulky("script"))
+    with any_cluster.run(run_info_path=str(tmp_path / "vine-run-info")) as run:
+        assert run.see(run.m.declare_file(tmp_path), "ls in") == "script\n"
+
+
+def test_two_nodes_both_pull_a_cold_tree(cluster, tmp_path, capfd):
+    size = write(tmp_path / "tree" / "large", bulky("large", 17 << 20)).stat().st_size
+    with cluster.run(workers=2) as run:
+        tree = run.m.declare_file(tmp_path / "tree", cache="forever")
+        tasks = [
+            run.task("head -n 1 in/large; ls ../cache | grep -c ^file", {"in": tree}) for _ in "12"
+        ]
+        for task, node in zip(tasks, ("node", "node2"), strict=True):
+            task.add_feature(node)
+        run.finish(*tasks)
+    assert [task.std_output for task in tasks] == ["large\n0\n"] * 2
+    assert run.m.cache_stats.bytes_served // size == 2 and "error" not in capfd.readouterr().err

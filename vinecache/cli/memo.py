@@ -57,7 +57,7 @@ def _json(run: "Run", ran: int) -> str:
 def _text(run: "Run", ran: int, everything: bool) -> str:
     started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.started))
     state = "" if run.ended else " (killed, or still running)"
-    lines = [f"{run.program or 'python'}, {started}{state}: {ran} ran, {run.hits} cached"]
+    lines = [f"{run.program or 'python'}, {started}{state}: {ran} had to run, {run.hits} cached"]
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for task in run.tasks:
         key = f"{(task.key or '-')[:12]:12}  " if everything else ""

@@ -94,7 +94,9 @@ def last_run(history: History, store: Store) -> Run | None:
     else:
         return None
     progress = [event for event in events if isinstance(event, Progress)]
-    ran = [event for event in events if isinstance(event, Ran)]
+    superseded = {key for event in progress for key in event.superseded}
+    superseded -= {key for event in progress for key in event.succeeded}
+    ran = [e for e in events if isinstance(e, Ran) and e.key[:KEY_DIGITS] not in superseded]
     hits = sum(len(event.hits) - event.retracted for event in progress)
     varied = {key for event in progress for key in event.varied}
     tasks = []

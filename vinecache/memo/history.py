@@ -45,6 +45,7 @@ class Progress(msgspec.Struct, array_like=True, tag="progress"):
     varied: list[str] = []  # Audits that differed.
     retracted: int = 0  # Hits that could not be used.
     ended: bool = False
+    superseded: list[str] = []  # Misses whose inputs changed before they ran.
 
 
 _NO_PROGRESS = Progress()

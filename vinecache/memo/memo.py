@@ -71,6 +71,11 @@ class Memo:
         self._journal.progress.retracted += 1
         self._note_miss(Ran("", safe_label(label), printable(reason), {}))
 
+    def supersede(self, key: str) -> None:
+        """The task that missed under this key has another now, so it is not counted twice."""
+        self.misses -= 1
+        self._journal.progress.superseded.append(key[:KEY_DIGITS])
+
     def note_uncached(self, label: str, reason: str) -> None:
         """A task that runs without a key."""
         self._note_miss(Ran("", safe_label(label), f"not cached: {printable(reason)}", {}))

@@ -1,5 +1,6 @@
 """Builds TaskVine's own task for a job whose inputs have been named."""
 
+import math
 from typing import Any
 
 from ndcctools.taskvine import cvine
@@ -34,6 +35,8 @@ class Assembler:
         native, deliveries = self._with_inputs(
             job.settings, plan, [*mounted, *job.given], pull_pool
         )
+        if job.returning and not (job.task._adopted or job.remakes):
+            native.set_priority(math.nextafter(job.task._priority, math.inf))
         outputs = plan.outputs
         if job.remakes:
             outputs = [mount for mount in outputs if isinstance(mount.file, TempFile)]

@@ -6,6 +6,7 @@ from typing import Any
 
 import ndcctools.taskvine as stock
 
+from vinecache.naming.origins.names import checksum_name
 from vinecache.service.wire import Level
 from vinecache.taskvine import recipes
 from vinecache.taskvine.file import (
@@ -87,6 +88,8 @@ class Declaring(Lifecycle):
         """With `checksum="sha256:HEX"`, the URL is named without a request."""
         if not isinstance(url, str):
             raise TypeError(f"url {url} is not a str")
+        if checksum is not None:
+            checksum_name(checksum)  # Refuses a malformed one here, not in `wait`.
         return UrlFile(url, checksum, self._level(cache), peer_transfer)
 
     @locked

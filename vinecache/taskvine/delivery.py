@@ -23,6 +23,7 @@ class Mounted(NamedTuple):
 class Delivery:
     label = "input"
     name: Cachename | None = None  # Set if the service's reports about that name concern it.
+    source: Source | None = None  # Of a pulled one.
     pulled = False  # The hook fetches it, so only our workers can.
     fallible = False  # It can fail on a worker, which TaskVine would retry without end.
     recipe: Plan | None = None  # A minitask that can be run as a task, to see why it fails.

@@ -28,6 +28,8 @@ from vinecache.taskvine.sources import Source
 
 log = logging.getLogger("vinecache")
 
+_SMALL_POOL = 2  # Workers. A pack would leave the manager too, so it would save nothing.
+
 
 def needs_route(source: Source) -> bool:
     """Whether its delivery depends on the kind of worker."""
@@ -75,6 +77,7 @@ class Depot:
         self._levels: dict[Cachename, Level] = {}
         self._offered = False
         self._packed: set[Cachename] = set()
+        self._unlimited: dict[Cachename, Source] = {}  # Trees that any node may pull.
         self._explained: set[str] = set()
         self._prepared: set[str] = set()
         self.bytes_named = 0
@@ -205,6 +208,7 @@ class Depot:
         delivery = Delivery(native, source.level)
         delivery.label, delivery.name, delivery.anchor = source.file.label, name, anchor
         delivery.pulled = delivery.fallible = True
+        delivery.source = source
         return delivery
 
     def _spread(self, source: Source) -> Delivery:
@@ -242,9 +246,24 @@ class Depot:
             self._offered = False
             self._service.flush()
 
-    def send_packed(self, name: Cachename) -> None:
-        """From now on this tree fans out over TaskVine's peers, as one file."""
-        self._packed.add(name)
+    def make_room_for(self, tree: Delivery) -> bool:
+        """A second node lacks this tree. True if it now fans out as a pack, over peers."""
+        source = tree.source
+        assert tree.name and source and source.tree
+        if self._workers() > _SMALL_POOL:
+            self._packed.add(tree.name)
+            return True
+        self._service.offer_tree(source.tree, source.path, False)
+        self._service.flush()
+        self._unlimited[tree.name] = source
+        return False
+
+    def limit_if_crowded(self) -> None:
+        if self._unlimited and self._workers() > _SMALL_POOL:
+            for source in self._unlimited.values():
+                assert source.tree is not None
+                self._service.offer_tree(source.tree, source.path, True)
+            self._unlimited.clear()
 
     def prepare(self, placeholder: Delivery) -> None:
         """A worker lacks it after all."""

@@ -62,6 +62,7 @@ class Dispatcher:
         self._arrivals = Arrivals(self.depot, self.outputs, self._producers, memoizer)
         self.recovery = Recovery(self)
         self.route = Route(self, delivery)
+        self.run_info = ""  # The folder of TaskVine's logs.
         self.libraries: dict[str, Library] = {}
 
         self.jobs: dict[int, Job] = {}  # The user's unfinished jobs.
@@ -113,6 +114,7 @@ class Dispatcher:
         self._submit(job)
 
     def requeue(self, job: Job, delay: float = 0.0) -> None:
+        job.returning = bool(job.native_id) and not job.strikes
         if delay:
             heapq.heappush(self._delayed, (time.monotonic() + delay, next(self._tiebreak), job))
         else:
@@ -159,7 +161,7 @@ class Dispatcher:
             self._break_cycle()
         # Looking at a large tree takes time, so tasks gather while the workers have others.
         if self._fresh and (start >= self._next_naming or not self.stats().tasks_waiting):
-            resolver = Resolver(self._namer, self.depot.readers)
+            resolver = Resolver(self._namer, self.depot.readers, self.run_info)
             while self._fresh:
                 batch, self._fresh = self._fresh, []
                 resolver.begin_batch()

@@ -49,6 +49,7 @@ class Job:
     renames = 0
     delivered = 0
     push_only = False
+    returning = False  # It had a place in TaskVine's queue, and was taken out through no fault.
     keep_inputs = False  # Uncached inputs outlast an attempt, so that the next one has less to do.
 
     # Memoization.

@@ -18,9 +18,12 @@ def entries_of(top: bytes, prefix: bytes = b"") -> Iterator[tuple[bytes, os.DirE
                 yield from entries_of(entry.path, prefix + entry.name + b"/")
 
 
-def found_in(top: str) -> Leftovers:
-    entries = entries_of(os.fsencode(top))
-    return {path: signature(entry.stat(follow_symlinks=False)) for path, entry in entries}
+def found_in(top: str, folder: bytes = b"") -> Leftovers:
+    """All that is in the directory, or only one folder of it."""
+    start = os.path.join(os.fsencode(top), folder)
+    entries = entries_of(start, folder + b"/" if folder else b"")
+    found = {path: signature(entry.stat(follow_symlinks=False)) for path, entry in entries}
+    return found | {folder: signature(os.lstat(start))} if folder else found
 
 
 def without(tree: Tree, top: str, leftovers: Leftovers) -> Tree:

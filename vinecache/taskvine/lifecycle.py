@@ -33,7 +33,7 @@ def level_of(cache: Cache) -> Level:
     if cache is True:
         return Level.WORKFLOW
     if cache and cache not in _LEVELS:
-        raise ValueError(f"{cache} is not a valid cache level")
+        raise ValueError(f"{cache} is not a valid cache level: use {', '.join(_LEVELS)}")
     return _LEVELS[cache] if cache else Level.TASK
 
 
@@ -81,6 +81,7 @@ class Lifecycle(stock.Manager):
                 memoize,
                 audit,
             )
+            self._open.run_info = self._folder_of_logs()
             _open_managers.add(self)
             if init_fn:
                 init_fn(self)
@@ -127,6 +128,12 @@ class Lifecycle(stock.Manager):
             memoizer,
             self._finished.add,
         )
+
+    def _folder_of_logs(self) -> str:
+        """This run's, or the one for all runs if that is surely TaskVine's alone."""
+        this_run = os.path.realpath(f"{self.logging_directory}/..")
+        all_runs, _ = os.path.split(this_run)
+        return all_runs if os.path.basename(all_runs) == "vine-run-info" else this_run
 
     def _setup_ssl(self, ssl: Any, run_info_path: str) -> Any:
         key, certificate = super()._setup_ssl(ssl, run_info_path)

@@ -120,6 +120,8 @@ class Memoizer:
             document if isinstance(document, Unnameable) else document.digest(self._namer.algorithm)
         )
         if key != job.key:
+            if job.key and self._leaders.get(job.key) is job:
+                self.memo.supersede(job.key)
             self.leave(job)
             job.followed = False
         if isinstance(key, Unnameable):

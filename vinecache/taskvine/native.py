@@ -4,7 +4,7 @@ Objects are passed by address, and no struct layout is assumed.
 """
 
 import ctypes
-from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from os import fsencode
 from typing import Any
 
@@ -17,6 +17,7 @@ except ImportError as error:
 
 # PyDLL keeps the GIL, as TaskVine's own bindings do: the library is not thread-safe.
 _library = ctypes.PyDLL(_cvine.__file__)
+_DEBUG_ERROR = 1 << 1
 _WORKFLOW = cvine.VINE_CACHE_LEVEL_WORKFLOW
 _MARK = cvine.VINE_RESULT_STDOUT_MISSING  # A result that every other one overrides.
 
@@ -54,12 +55,23 @@ _add_output = _bind("vine_task_add_output", c_int, _pointer, _pointer, _text, c_
 _set_snapshot = _bind("vine_task_set_snapshot_file", c_int, _pointer, _pointer)
 _metric = _bind("vine_task_get_metric", c_int64, _pointer, _text)
 _result = _bind("vine_task_get_result", c_int, _pointer)
+_clear_debug_flags = _bind("cctools_debug_flags_clear", c_int64)
+_restore_debug_flags = _bind("cctools_debug_flags_restore", None, c_int64)
+_set_priority = _bind("vine_task_set_priority", None, _pointer, c_double)
 _set_time_end = _bind("vine_task_set_time_end", None, _pointer, c_int64)
 _set_result = _bind("vine_task_set_result", c_int, _pointer, c_int)
 _hostname = _bind("vine_task_get_hostname", _text, _pointer)
 _addrport = _bind("vine_task_get_addrport", _text, _pointer)
 _submit = _bind("vine_submit", c_int, _pointer, _pointer)
 _install_library = _bind("vine_manager_install_library", None, _pointer, _pointer, _text)
+
+
+def hush_transfer_errors() -> None:
+    """TaskVine prints an internal error whenever a download fails or is left to a peer.
+
+    The manager has no other message of that class that a user could act on.
+    """
+    _restore_debug_flags(_clear_debug_flags() & ~_DEBUG_ERROR)
 
 
 def wait(manager: Any, seconds: int, returned: list[Any]) -> None:
@@ -98,6 +110,9 @@ class NativeTask:
 
     def set_command(self, command: str) -> None:
         _set_command(self.address, fsencode(command))
+
+    def set_priority(self, priority: float) -> None:
+        _set_priority(self.address, priority)
 
     def set_variable(self, name: str, value: str | None) -> None:
         _set_env_var(self.address, fsencode(name), None if value is None else fsencode(value))

@@ -117,12 +117,17 @@ class Recovery:
             kinds = {"changed": ChangedError, "transient": TransientError}
             error = kinds.get(report.kind, Exception)(_about(delivery, report.cause))
             self.spread(error, delivery)
-        elif report.name.kind == "dir":
-            self._dispatcher.depot.send_packed(report.name)
+        elif report.name.kind == "dir" and self._may_pack(delivery):
             for job in self._withdraw_users(delivery):
                 self._dispatcher.requeue(job)
         else:
-            self._unbench()  # TaskVine will now find a peer that has it.
+            self._unbench()  # TaskVine sends it again, and a peer or the service supplies it.
+
+    def _may_pack(self, tree: Delivery) -> bool:
+        try:
+            return self._dispatcher.depot.make_room_for(tree)
+        except TransientError:  # The service has died, and the next attempt will show it.
+            return False
 
     def _withdraw_users(self, delivery: Delivery) -> list[Job]:
         """Those that are running have their inputs, or will be forsaken in their turn."""

@@ -2,13 +2,15 @@
 
 import logging
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from vinecache.errors import TransientError
 from vinecache.service.wire import MARKER
 from vinecache.taskvine import scripts
 from vinecache.taskvine.depot import needs_route
 from vinecache.taskvine.job import Job
-from vinecache.taskvine.native import NativeFile
+from vinecache.taskvine.native import NativeFile, hush_transfer_errors
 from vinecache.taskvine.plan import Plan
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ class Route:
         self.pull = forced == "pull"
         self._known = forced is not None
         self._probing = False
+        hush_transfer_errors()
         self._next_look = 0.0
         self._strangers_since: float | None = None
         self._warned = False
@@ -56,6 +59,9 @@ class Route:
         if self.pull and not dispatcher.service.alive:
             log.warning("the vinecache service has died, so inputs will be pushed")
             self.pull = False
+        if self.pull:
+            with suppress(TransientError):
+                dispatcher.depot.limit_if_crowded()
         if not self.pull or self._warned:
             return
         ours = NativeFile.on_workers(MARKER).replicas(dispatcher.address)

@@ -89,9 +89,10 @@ def document_of(
 class Resolver:
     """Looks at each handle once for a batch of tasks, however many of them use it."""
 
-    def __init__(self, namer: Namer, readers: Mapping[Hashable, int]) -> None:
+    def __init__(self, namer: Namer, readers: Mapping[Hashable, int], run_info: str) -> None:
         self._namer = namer
         self._readers = readers
+        self._run_info = run_info
         self._sources: dict[tuple[File, bool, bool], Source | Exception] = {}
         self._stats: dict[str, os.stat_result] = {}
         self._names: dict[str, Cachename | OSError | VinecacheError] = {}
@@ -181,7 +182,7 @@ class Resolver:
         if stat.S_ISDIR(info.st_mode):
             place = os.path.realpath(path)
             if place not in self._trees:
-                self._trees[place] = self._namer.tree(path)
+                self._trees[place] = self._without_logs(self._namer.tree(path), place)
             tree = self._trees[place]
             if file.leftovers:
                 tree = leftovers.without(tree, path, file.leftovers)
@@ -199,6 +200,13 @@ class Resolver:
         steady = not level and file.mode is None and info.st_ctime < time.time() - STEADY_SECONDS
         size = info.st_size
         return Source(file, level, name, size, executable, path, signature(info), steady=steady)
+
+    def _without_logs(self, tree: Tree, top: str) -> Tree:
+        """TaskVine's logs, as in `declare_file(".")`, change with every message that it sends."""
+        inside = self._run_info.removeprefix(top.rstrip("/") + "/")
+        if inside == self._run_info:
+            return tree
+        return leftovers.without(tree, top, leftovers.found_in(top, os.fsencode(inside)))
 
     def _buffer(self, file: BufferFile, named: bool, shared: Level) -> Source:
         if file.data is None:

@@ -33,6 +33,7 @@ class Task(stock.Task):
     _max_forsaken: int | None = None
     _memoize = True
     _salt = ""
+    _priority = 0.0
     _adopted = False
     _functions: dict[str, Any] | None = None  # A generated library's fingerprints, by function.
     _library: Any = None
@@ -114,6 +115,10 @@ class Task(stock.Task):
     def _library_name(self, getter: str) -> Any:
         """Older versions of TaskVine cannot be asked."""
         return getattr(self, getter)() if hasattr(self, getter) else self._library
+
+    def set_priority(self, priority: float) -> None:
+        super().set_priority(priority)
+        self._priority = priority
 
     def set_max_forsaken(self, max_forsaken: int) -> None:
         # Kept from TaskVine, which dies of a division by zero when it enforces this limit.
