@@ -1,6 +1,5 @@
 """Asking this host's daemon, over its owner's Unix socket. One request a connection."""
 
-import marshal
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -39,32 +38,23 @@ def is_own(connection: "socket.socket") -> bool:
     return bool(struct.unpack("iIi", credentials)[1] == os.geteuid())
 
 
-def send(connection: "socket.socket", message: Any) -> None:
-    data = marshal.dumps(message, 4)
-    connection.sendall(len(data).to_bytes(4) + data)
-
-
-def receive(connection: "socket.socket") -> Any:
-    with connection.makefile("rb") as stream:
-        data = stream.read(int.from_bytes(stream.read(4)))
-    try:
-        return marshal.loads(data)
-    except (EOFError, ValueError, TypeError):
-        raise ConnectionError("the message was cut short") from None
-
-
 def ask(cache_dir: str, *request: object, timeout: float | None = None) -> Any:
     """The daemon's answer. OSError if none runs, VinecacheError if it refuses."""
     path = f"{_runtime_path(cache_dir)}/{SOCKET}"
     import socket
+    from contextlib import closing
 
-    with socket.socket(socket.AF_UNIX) as connection:
+    from vinecache.naming.channel import Channel
+
+    with closing(Channel(connection := socket.socket(socket.AF_UNIX))) as channel:
         connection.settimeout(timeout)
         connection.connect(path)
         if not is_own(connection):
             raise VinecacheError(f"{path}: is served by another user")
-        send(connection, request)
-        problem, answer = receive(connection)
+        channel.send(*request)
+        if (reply := channel.receive()) is None:
+            raise ConnectionError("the message was cut short")
+    problem, answer = reply
     if problem:
         raise VinecacheError(problem)
     return answer

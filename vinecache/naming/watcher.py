@@ -7,14 +7,15 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from vinecache.errors import VinecacheError, one_line
 from vinecache.naming.algorithms import checked
 from vinecache.naming.batch import Hashing
+from vinecache.naming.channel import Channel
 from vinecache.naming.index import Index
-from vinecache.naming.local import SOCKET, is_own, receive, runtime_dir, send, view_of
+from vinecache.naming.local import SOCKET, is_own, runtime_dir, view_of
 from vinecache.naming.scan import sweep
 from vinecache.naming.watched import WatchedScan
 
@@ -184,15 +185,15 @@ class LocalNaming:
                 self._stopped.wait(_QUIET)
 
     def _serve(self, connection: socket.socket) -> None:
-        with connection, suppress(OSError, _Stopped):
+        with closing(Channel(connection)) as channel, suppress(OSError, _Stopped):
             connection.settimeout(10)
             if not is_own(connection):
                 return
             try:
-                reply = ("", self._answer(receive(connection)))
+                reply = ("", self._answer(channel.receive()))
             except (OSError, VinecacheError) as error:
                 reply = (one_line(error), None)
-            send(connection, reply)
+            channel.send(*reply)
 
     def _answer(self, request: object) -> object:
         match request:

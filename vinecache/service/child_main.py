@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 
-from vinecache.service.control import Channel
+from vinecache.naming.channel import Channel
 from vinecache.service.ledger import Ledger
 from vinecache.service.state import State
 

@@ -1,14 +1,12 @@
 """The owner's side of a service: commands over a socket that nobody else can reach."""
 
-import marshal
 import os
 import socket
-import struct
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from vinecache.errors import TransientError
+from vinecache.naming.channel import Channel
 from vinecache.naming.names import Cachename
 from vinecache.naming.tree import Tree
 from vinecache.settings import StrPath
@@ -16,32 +14,7 @@ from vinecache.settings import StrPath
 if TYPE_CHECKING:
     from vinecache.naming.origins.origin import Origin
 
-_LENGTH = struct.Struct(">Q")
-_MARSHAL_VERSION = 4
 _CLOCK_TICK_NS = 10_000_000  # File times may lag the clock by this much.
-
-
-class Channel:
-    """Messages of built-in types, in both directions."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-        self._reader = connection.makefile("rb")
-
-    def send(self, *message: Any) -> None:
-        data = marshal.dumps(message, _MARSHAL_VERSION)
-        self._connection.sendall(_LENGTH.pack(len(data)) + data, socket.MSG_NOSIGNAL)
-
-    def receive(self) -> Any:
-        """The next message, or None once the other side has gone."""
-        with suppress(ConnectionError, EOFError, struct.error):
-            (length,) = _LENGTH.unpack(self._reader.read(_LENGTH.size))
-            return marshal.loads(self._reader.read(length))
-        return None
-
-    def close(self) -> None:
-        self._reader.close()
-        self._connection.close()
 
 
 class Control:

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from vinecache.errors import VinecacheError, one_line
+from vinecache.naming.channel import Channel
 from vinecache.naming.local import is_own, runtime_dir
 from vinecache.naming.watcher import LocalNaming
-from vinecache.service.control import Channel
 from vinecache.service.daemon import AlreadyRunning, Info, Options, control_path, host_file
 from vinecache.service.ledger import Ledger
 from vinecache.service.listening import LOOPBACK, listen, new_ticket

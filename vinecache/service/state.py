@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
+from vinecache.naming.channel import Channel
 from vinecache.naming.names import Cachename
 from vinecache.naming.tree import Tree
 from vinecache.service.activity import Activity, Workflow
 from vinecache.service.catalog import Catalog, Place
-from vinecache.service.control import Channel
 from vinecache.service.ledger import Ledger
 
 
