@@ -80,7 +80,8 @@ def other_file_system(than):
 def small_disk(path, size):
     """Needs root."""
     path.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", path], check=True)
+    options = f"mode=700,size={size}"
+    subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", path], check=True)
     try:
         yield path
     finally:
