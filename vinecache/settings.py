@@ -1,6 +1,7 @@
 """Where vinecache keeps things."""
 
 import os
+import stat
 
 from vinecache.errors import VinecacheError
 
@@ -33,9 +34,16 @@ def forced() -> bool:
     return os.environ.get("VINECACHE_FORCE", "").lower() not in ("", "0", "false", "no")
 
 
+def is_shared(folder: str) -> bool:
+    """Whether it is meant for all users, as /tmp is. To make it private would lock them out."""
+    return os.path.isdir(folder) and bool(os.stat(folder).st_mode & stat.S_ISVTX)
+
+
 def private_dir(path: str) -> str:
     """Create the folder for its owner alone. Refuse one that another user made for us."""
     os.makedirs(path, 0o700, exist_ok=True)
+    if is_shared(path):
+        raise VinecacheError(f"{path}: is shared by all users; choose a folder inside it")
     info = os.stat(path)
     if info.st_uid != os.geteuid() or os.lstat(path).st_uid not in (0, info.st_uid):
         raise VinecacheError(f"{path}: belongs to another user; choose a folder of your own")

@@ -36,6 +36,7 @@ def test_status_ls_and_gc(side, tmp_path):
     status = report("status")[label]
     assert status["entries"] == 2
     assert 1 << 20 < status["bytes"] < 2 << 20
+    assert "--size needs --store" in vinecache("gc", "--size", "0").stderr and store.has(blob)
     assert report("gc", "--store", label, "--size", "0")[label]["bytes"] > 1 << 20
     assert not store.has(tree) and not store.has(blob)
 

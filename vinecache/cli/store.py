@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import click
 
+from vinecache.errors import VinecacheError
 from vinecache.memo.results import Results
 from vinecache.store import fsck as checking
 from vinecache.store.locations import node_store
@@ -121,6 +122,8 @@ def gc(size: str | None, which: str | None, as_json: bool) -> None:
     Example:
       vinecache gc --store node --size 10G
     """
+    if size is not None and which is None:
+        raise VinecacheError("--size needs --store node, or --store manager to evict task results")
     report = {}
     for label, store, limit, results in _sides(which):
         target = limit if size is None else parse_size(size, store.root)

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 from vinecache.errors import VinecacheError
 from vinecache.service.wire import MARKER, TICKET_PREFIX, Entry, Level, Ticket, read_ticket
-from vinecache.settings import node_dir, private_dir
-from vinecache.store.locations import is_shared
+from vinecache.settings import is_shared, node_dir, private_dir
 from vinecache.store.scratch import Scratch, is_abandoned, names_in, remove
 
 _FOLDERS = ("cache", "transfer", "temp", "trash")
