@@ -1,6 +1,7 @@
 """Runs the suites named on the command line, or all, and rewrites their part of the docs."""
 
 import importlib
+import multiprocessing
 import os
 import sys
 import tempfile
@@ -19,6 +20,14 @@ SUITES = (
 )
 
 
+def run(suite, scratch):
+    rows = []
+    for row in importlib.import_module(f"bench.{suite}").run(Path(scratch)):
+        print(report.line(row), flush=True)
+        rows.append(row)
+    report.publish(suite, rows)
+
+
 def main(chosen):
     if unknown := [suite for suite in chosen if suite not in SUITES]:
         sys.exit(f"bench: no suite {unknown[0]!r}; there are {', '.join(SUITES)}")
@@ -26,11 +35,12 @@ def main(chosen):
         os.environ["VINECACHE_DIR"] = f"{scratch}/cache"
         os.environ["VINECACHE_NODE_DIR"] = f"{scratch}/node"
         for suite in chosen or SUITES:
-            rows = []
-            for row in importlib.import_module(f"bench.{suite}").run(Path(scratch)):
-                print(report.line(row), flush=True)
-                rows.append(row)
-            report.publish(suite, rows)
+            # A process of its own, or its children would inherit earlier suites' peak memory.
+            process = multiprocessing.get_context("fork").Process(target=run, args=(suite, scratch))
+            process.start()
+            process.join()
+            if process.exitcode:
+                sys.exit(f"bench: the suite {suite} failed")
     report.chart()
 
 
