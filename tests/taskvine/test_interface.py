@@ -163,8 +163,11 @@ def test_tasks_are_cancelled_wherever_they_are(cluster):
 
 def test_a_hungry_manager_is_sated_by_tasks_that_it_has_not_released(cluster):
     with cluster.manager() as manager:
-        while manager.hungry():
-            assert manager.submit(vine.Task("true")) < 1000
+        appetite = manager.hungry()
+        for _ in range(2):
+            assert manager.cancel_all() in (0, appetite) and manager.hungry() == appetite
+            while manager.hungry():
+                assert manager.submit(vine.Task("true")) < 1000
         consumer = vine.Task("cat in", inputs={manager.declare_temp(): "in"})
         manager.submit(consumer)
         assert not manager.hungry() and consumer.state == "READY"

@@ -73,6 +73,7 @@ class Dispatcher:
         self.released: dict[int, Job] = {}  # By the address of TaskVine's copy.
         self.withdrawn: dict[int, NativeTask] = {}  # Until TaskVine has let go of them.
         self._returned: list[Any] = []
+        self._expiring = False
         self.own: set[Job] = set()  # The manager's own jobs that TaskVine has.
         self._next_naming = 0.0
         self._warned: set[str] = set()
@@ -180,8 +181,16 @@ class Dispatcher:
             return len(self._fresh) > waiting
         return False
 
-    def release_if_certain(self) -> None:
-        """Outside `wait`, the producer of an input may be the very next task submitted."""
+    def catch_up(self) -> None:
+        """Bring TaskVine's queue into line with ours, as far as can be done outside `wait`."""
+        if self._expiring:
+            self._expiring = False
+            wait(self._vine, 0, self._returned)
+            self._collect()
+            if self.withdrawn:
+                wait(self._vine, 1, self._returned)
+                self._collect()
+        # The producer of an input may be the very next task submitted.
         if all(
             mount.file.internal
             for job in self._fresh
@@ -299,6 +308,7 @@ class Dispatcher:
         self.withdrawn[native.address] = native
         if native.queued:
             native.expire()
+            self._expiring = True
         else:
             cvine.vine_cancel_by_task_id(self._vine, job.native_id)
         self.outputs.discard(job.landings, set())

@@ -100,7 +100,7 @@ class Manager(Serverless, Reporting):
 
     @locked
     def hungry(self) -> int:
-        self._dispatcher.release_if_certain()  # TaskVine goes by the sizes of its own tasks.
+        self._dispatcher.catch_up()  # TaskVine goes by the sizes of its own tasks.
         return max(0, int(super().hungry()) - self._dispatcher.held)
 
     def task_state(self, task_id: int) -> str:
