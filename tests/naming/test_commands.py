@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
+from tests.support.disks import Link, Program, build
 from tests.support.origin import Page, ScriptedOrigin
-from tests.support.trees import Link, Program, reference_name, write_tree
+from tests.support.trees import reference_name
 from vinecache import Namer
 from vinecache.cli import naming_output
 
@@ -20,7 +21,7 @@ def vinecache(*arguments, cwd=None, data=b""):
 
 
 def test_name_prints_a_line_for_each_argument_and_goes_on_after_an_error(tmp_path, namer):
-    write_tree(tmp_path, {"d": {"a": b"1"}, b"\xff": Program(b"2")})
+    build(tmp_path, {"d": {"a": b"1"}, b"\xff": Program(b"2")})
     done = vinecache("name", "d", "gone", "-", b"\xff", cwd=tmp_path, data=b"piped")
     assert done.stdout.decode("latin-1").splitlines() == [
         f"{reference_name(tmp_path / 'd')}  d",
@@ -36,7 +37,7 @@ def test_name_prints_a_line_for_each_argument_and_goes_on_after_an_error(tmp_pat
 )
 def test_odd_paths_are_escaped_as_the_usual_tools_do(tmp_path, algorithm, tool):
     names = [name for name in ODD if "\r" not in name]  # Older releases leave that one alone.
-    write_tree(tmp_path, ODD)
+    build(tmp_path, ODD)
     ours = vinecache("name", "--hash", algorithm, *names, cwd=tmp_path).stdout
     theirs = subprocess.check_output([tool, *names], cwd=tmp_path)
     assert ours.replace(f"file-{algorithm}-".encode(), b"") == theirs
@@ -44,7 +45,7 @@ def test_odd_paths_are_escaped_as_the_usual_tools_do(tmp_path, algorithm, tool):
 
 def test_name_as_json(tmp_path, namer):
     *good, bad = json.loads(
-        vinecache("name", "--json", *ODD, "gone", cwd=write_tree(tmp_path, ODD)).stdout
+        vinecache("name", "--json", *ODD, "gone", cwd=build(tmp_path, ODD)).stdout
     )
     assert good == [{"argument": key, "name": str(namer.buffer(data))} for key, data in ODD.items()]
     assert bad == {"argument": "gone", "name": None, "error": "gone: No such file or directory"}
@@ -66,7 +67,7 @@ def test_diff_lists_each_difference_once(tmp_path):
     common = {"same": {"a": b"1"}}
     old = {"d": {"edit": b"1", "link": Link(b"a")}, "gone": {"a": b""}, "kind": b"", "run": b"1"}
     new = {"d": {"edit": b"2", "link": Link(b"b")}, "n\nw": b"", "kind": {}, "run": Program(b"1")}
-    write_tree(tmp_path, {"old": common | old, "new": common | new})
+    build(tmp_path, {"old": common | old, "new": common | new})
     done = vinecache("diff", "old", "new", cwd=tmp_path)
     assert done.stdout.decode().splitlines() == [
         "changed  d/edit",
@@ -91,7 +92,7 @@ def test_diff_lists_each_difference_once(tmp_path):
 def test_progress_shows_on_a_terminal_only(tmp_path, monkeypatch):
     assert naming_output.ProgressLine().__enter__() is None
     monkeypatch.setattr(naming_output, "DELAY", 0)
-    write_tree(tmp_path, {"a": b"1", "b": b"2"})
+    build(tmp_path, {"a": b"1", "b": b"2"})
     screen, terminal = pty.openpty()
     with open(terminal, "w") as stream, monkeypatch.context() as patch:
         patch.setattr("sys.stderr", stream)
@@ -105,7 +106,7 @@ def test_progress_shows_on_a_terminal_only(tmp_path, monkeypatch):
 
 
 def test_watch_starts_the_daemon_which_name_then_uses(tmp_path, namer):
-    root = write_tree(tmp_path / "tree", {"a": b"1"})
+    root = build(tmp_path / "tree", {"a": b"1"})
     assert vinecache("watch", "--json").stdout == b"[]\n"
     assert vinecache("watch", root / "a").stderr.endswith(b"a: Not a directory\n")
     try:

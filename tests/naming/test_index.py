@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.trees import Link, next_tick, reference_name, write_tree
+from tests.support.disks import Link, build
+from tests.support.trees import next_tick, reference_name
 from vinecache import Namer
 from vinecache.naming import batch, stamps
 from vinecache.naming.files import SMALL
@@ -34,7 +35,7 @@ def database() -> Path:
 
 @pytest.fixture
 def root(tmp_path):
-    return write_tree(tmp_path / "tree", TREE)
+    return build(tmp_path / "tree", TREE)
 
 
 def test_what_was_just_written_is_read_once(root):
@@ -52,9 +53,9 @@ def test_another_process_reads_nothing_even_if_the_first_never_closed(root):
 
 
 def test_only_what_changed_is_read(tmp_path):
-    write_tree(tmp_path, {f"{number:03}": b"1" for number in range(700)})
+    build(tmp_path, {f"{number:03}": b"1" for number in range(700)})
     hashed_by_a_new_namer(tmp_path)
-    write_tree(tmp_path, {"000a": b"new", "300": b"edit", "400a": {}})
+    build(tmp_path, {"000a": b"new", "300": b"edit", "400a": {}})
     (tmp_path / "500").unlink()
     assert hashed_by_a_new_namer(tmp_path) == 7
 
@@ -119,7 +120,7 @@ def test_writes_through_a_mapping_are_seen(root, name):
 
 def test_writes_through_a_mapping_on_tmpfs_are_seen():
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        path = write_tree(folder, {"a": b"a"}) / "a"
+        path = build(Path(folder, "a"), b"a")
         next_tick()
         hashed_by_a_new_namer(folder, path)
         with open(path, "r+b") as stream, mmap.mmap(stream.fileno(), 0) as mapping:
@@ -183,9 +184,7 @@ def test_the_index_drops_its_oldest_rows_at_its_limit(tmp_path):
 
 
 def test_many_threads_and_processes_share_an_index(tmp_path, namer):
-    roots = [
-        write_tree(tmp_path / str(number), TREE | {"n": b"%d" % number}) for number in range(8)
-    ]
+    roots = [build(tmp_path / str(number), TREE | {"n": b"%d" % number}) for number in range(8)]
     command = ["vinecache", "name", *roots]
     others = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     expected = [reference_name(root) for root in roots]

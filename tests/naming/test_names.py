@@ -14,7 +14,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.trees import Link, Program, leaves, names, reference_name, trees, write_tree
+from tests.support.disks import Link, Program, build
+from tests.support.trees import leaves, names, reference_name, trees
 from vinecache import Cachename, Namer, VinecacheError
 from vinecache.naming.files import HUGE, SMALL
 from vinecache.naming.listing import HEADER, Kind, decode, encode, encode_entry
@@ -35,7 +36,7 @@ DIGEST = bytes(32)
 def test_a_files_hex_is_that_of_the_usual_tool(tmp_path, algorithm, tool):
     namer = Namer(algorithm=algorithm)
     for size in (0, 1, 1025, SMALL, SMALL + 1, HUGE + 7):
-        path = write_tree(tmp_path / str(size), {"data": os.urandom(size)}) / "data"
+        path = build(tmp_path / str(size), {"data": os.urandom(size)}) / "data"
         expected = subprocess.check_output([tool, path], text=True).split()[0]
         assert str(namer.path(path)) == f"file-{algorithm}-{expected}"
         assert namer.buffer(path.read_bytes()).hex == expected
@@ -53,7 +54,7 @@ def test_the_documented_vectors_hold(tmp_path):
 
 
 def made(tmp_path, tree):
-    return write_tree(tempfile.mkdtemp(dir=tmp_path), tree)
+    return build(Path(tempfile.mkdtemp(dir=tmp_path)), tree)
 
 
 def same(first, second):
@@ -104,14 +105,14 @@ def test_place_order_times_and_other_mode_bits_do_not_move_a_name(
 
 
 def test_locale_and_time_zone_do_not_move_a_name(tmp_path):
-    write_tree(tmp_path, {"é": b"1", b"\xff": b"2", "Z": b"3", "a": {}})
+    build(tmp_path, {"é": b"1", b"\xff": b"2", "Z": b"3", "a": {}})
     plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "TZ": "Asia/Tokyo"}
     line = subprocess.check_output(["vinecache", "name", tmp_path], env=os.environ | plain)
     assert line.split()[0].decode() == reference_name(tmp_path)
 
 
 def test_only_the_top_link_is_followed(tmp_path, namer):
-    write_tree(tmp_path, {"d": {"loop": Link(b"."), "run": Program(b"1")}, "top": Link(b"d")})
+    build(tmp_path, {"d": {"loop": Link(b"."), "run": Program(b"1")}, "top": Link(b"d")})
     tree = namer.tree(f"{tmp_path}/top/")
     assert str(tree.name) == reference_name(tmp_path / "d")
     assert (tree.files, tree.size) == (1, 1)
@@ -119,7 +120,7 @@ def test_only_the_top_link_is_followed(tmp_path, namer):
 
 
 def test_special_files_are_refused_by_path(tmp_path, namer, monkeypatch):
-    write_tree(tmp_path, {"a": {}, "b": {}})
+    build(tmp_path, {"a": {}, "b": {}})
     monkeypatch.chdir(tmp_path)
     os.mkfifo("a/pipe")
     with socket.socket(socket.AF_UNIX) as listener:
@@ -136,13 +137,13 @@ def test_special_files_are_refused_by_path(tmp_path, namer, monkeypatch):
 
 def test_a_tree_must_be_a_directory(tmp_path, namer):
     with pytest.raises(NotADirectoryError, match="file"):
-        namer.tree(write_tree(tmp_path, {"file": b""}) / "file")
+        namer.tree(build(tmp_path, {"file": b""}) / "file")
     with pytest.raises(FileNotFoundError, match="gone"):
         scan_tree(tmp_path / "gone", "blake3")
 
 
 def test_nesting_has_a_limit(tmp_path, namer):
-    deepest = write_tree(tmp_path.joinpath(*"d" * MAX_DEPTH), {"file": b""})
+    deepest = build(tmp_path.joinpath(*"d" * MAX_DEPTH), {"file": b""})
     before = namer.tree(tmp_path)
     assert len(list(before.walk())) == MAX_DEPTH + 1
     (deepest / "file").write_text("edited")

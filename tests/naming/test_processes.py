@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from tests.support.trees import reference_name, write_tree
+from tests.support.disks import build
+from tests.support.trees import reference_name
 from vinecache.errors import ChangedError
 from vinecache.naming.batch import Hashing
 from vinecache.naming.files import HUGE, SMALL, examine
@@ -77,7 +78,7 @@ def test_small_work_starts_no_process():
 def test_a_large_tree_gets_the_reference_name(tmp_path, prelude):
     files = {f"f{number}": b"%d" % number if number % 3 else b"" for number in range(3000)}
     medium = {f"m{number}": os.urandom(SMALL + number) for number in range(8)}
-    root = write_tree(tmp_path / "tree", files | {"f5x": medium, "f7x": files})
+    root = build(tmp_path / "tree", files | {"f5x": medium, "f7x": files})
     code = """
 import vinecache, vinecache.naming.processes as processes
 processes._WORTH_A_FORK = processes._WORTH_AN_INTERPRETER = 1e-5
@@ -118,7 +119,7 @@ print(namer.path("big") == namer.buffer(b"xxx"))
 
 
 def test_a_file_that_will_not_hold_still_is_an_error(tmp_path, namer):
-    path = write_tree(tmp_path, {"log": bytes(2 * SMALL)}) / "log"
+    path = build(tmp_path, {"log": bytes(2 * SMALL)}) / "log"
 
     def edit(*_):
         with open(path, "r+b") as stream:
@@ -131,13 +132,13 @@ def test_a_file_that_will_not_hold_still_is_an_error(tmp_path, namer):
 
 
 def test_new_hard_links_are_no_edit(tmp_path, namer):
-    path = write_tree(tmp_path, {"shared": bytes(2 * SMALL)}) / "shared"
+    path = build(tmp_path, {"shared": bytes(2 * SMALL)}) / "shared"
     namer.progress = lambda *_: os.link(path, tmp_path / os.urandom(8).hex())
     assert str(namer.path(path)) == reference_name(path)
 
 
 def test_an_edit_during_hashing_is_in_the_name(tmp_path):
-    path = write_tree(tmp_path, {"data": bytes(HUGE // 8)}) / "data"
+    path = build(tmp_path, {"data": bytes(HUGE // 8)}) / "data"
     edits = [b"edited"]
 
     def edit(_):
@@ -150,7 +151,7 @@ def test_an_edit_during_hashing_is_in_the_name(tmp_path):
 
 
 def test_entries_that_change_after_they_were_listed_are_listed_again(tmp_path):
-    write_tree(tmp_path, {"gone": b"1", "kind": b"2", "folder": {"a": b"3"}})
+    build(tmp_path, {"gone": b"1", "kind": b"2", "folder": {"a": b"3"}})
 
     class Disturbed(Scan):
         def after_listing(self, directory):
@@ -158,7 +159,7 @@ def test_entries_that_change_after_they_were_listed_are_listed_again(tmp_path):
                 for name in ("gone", "kind", "folder/a"):
                     (tmp_path / name).unlink()
                 (tmp_path / "folder").rmdir()
-                write_tree(tmp_path, {"kind": {"b": b"4"}, "folder": b"5"})
+                build(tmp_path, {"kind": {"b": b"4"}, "folder": b"5"})
 
     scan = Disturbed(bytes(tmp_path))
     scan.update(Hashing("blake3"))

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.trees import Link, eventually, next_tick, reference_name, write_tree
+from tests.support.disks import Link, build
+from tests.support.trees import eventually, next_tick, reference_name
 from vinecache import Namer, VinecacheError
 from vinecache.naming.batch import Hashing
 from vinecache.naming.index import Index
@@ -27,7 +28,7 @@ TREE = {"a": b"aaaa", "d": {"b": b"bbbb", "e": {"c": b"cccc"}, "link": Link(b"b"
 
 @pytest.fixture
 def root(tmp_path):
-    return write_tree(tmp_path / "above" / "tree", TREE)
+    return build(tmp_path / "above" / "tree", TREE)
 
 
 @contextmanager
@@ -60,7 +61,7 @@ def edit_somehow(root: Path, numbers: random.Random) -> None:
     elif action == 4:
         file.chmod(file.stat().st_mode ^ 0o100)
     elif action == 5:
-        write_tree(root.parent, {"new": numbers.randbytes(4)}).joinpath("new").rename(file)
+        build(root.parent, {"new": numbers.randbytes(4)}).joinpath("new").rename(file)
     elif os.path.lexists(new):
         shutil.rmtree(new) if new in real and new.is_dir() else new.unlink()
     elif action in (6, 7) and (moved := numbers.choice(everything)) not in new.parents:
@@ -70,7 +71,7 @@ def edit_somehow(root: Path, numbers: random.Random) -> None:
     elif action == 9:
         new.symlink_to(numbers.choice("uvw"))
     elif action == 10 and len(everything) < 30:
-        write_tree(new, {"u": {"v": numbers.randbytes(4)}})
+        build(new, {"u": {"v": numbers.randbytes(4)}})
     elif len(everything) < 30 or not files:
         new.write_bytes(numbers.randbytes(4))
     else:
@@ -179,7 +180,7 @@ def test_lost_events_are_noticed(root):
 def test_another_tree_at_the_same_path_is_seen_and_then_watched(root, namer, moved):
     with watching(root):
         (root / moved).resolve().rename(root.parents[1] / "away")
-        write_tree(root, {"other": b"tree"})
+        build(root, {"other": b"tree"})
         assert str(namer.path(root)) == reference_name(root)
         assert daemons_name(root) == reference_name(root)
 
@@ -261,6 +262,6 @@ assert bytes(root / "d") in scan.swept
 """
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         os.chmod(folder, 0o777)
-        write_tree(Path(folder, "tree"), TREE)
+        build(Path(folder, "tree"), TREE)
         command = [sys.executable, "-c", code, folder]
         subprocess.run(command, check=True, cwd=Path(__file__).parents[2])

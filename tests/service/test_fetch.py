@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.disks import Link, Program, build
 from tests.support.origin import Page, ScriptedOrigin
 from tests.support.service import Service, certificate, cutting_proxy, name_of, write
 from vinecache import Namer
@@ -33,21 +34,8 @@ MIXED = {"big": BIG, "d/medium": BIG[:700_000], "d/e/small": b"s", "empty": b"",
 entry_names = st.binary(min_size=1, max_size=8).filter(
     lambda name: name not in (b".", b"..") and not {0, ord("/")} & set(name)
 )
-leaves = st.tuples(st.binary(max_size=40), st.booleans()) | entry_names
+leaves = st.binary(max_size=40) | st.binary(max_size=40).map(Program) | entry_names.map(Link)
 trees = st.recursive(st.just({}), lambda inner: st.dictionaries(entry_names, leaves | inner))
-
-
-def build(path, tree):
-    os.mkdir(path)
-    for name, item in tree.items():
-        child = path + b"/" + name
-        if isinstance(item, dict):
-            build(child, item)
-        elif isinstance(item, bytes):
-            os.symlink(item, child)
-        else:
-            Path(os.fsdecode(child)).write_bytes(item[0])
-            os.chmod(child, 0o755 if item[1] else 0o644)
 
 
 def assert_delivered(name, store):
@@ -61,7 +49,7 @@ def test_any_tree_arrives_exactly(service, tmp_path):
     @given(trees, st.sampled_from(["blake3", "xxh128", "sha256"]))
     def check(tree, algorithm):
         root = Path(tempfile.mkdtemp(dir=tmp_path)) / "tree"
-        build(os.fsencode(root), tree)
+        build(root, tree)
         name = service.offer(root, algorithm=algorithm)
         service.fetch(name, tmp_path / "store")
         assert_delivered(name, tmp_path / "store")

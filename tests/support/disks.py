@@ -24,7 +24,7 @@ def build(path, content):
     """Content is bytes, a Program, a Link, or a dict of names to content."""
     raw = os.fsencode(path)
     if isinstance(content, dict):
-        os.mkdir(raw)
+        os.makedirs(raw, exist_ok=True)
         for name, child in content.items():
             build(raw + b"/" + os.fsencode(name), child)
     elif isinstance(content, Link):

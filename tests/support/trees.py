@@ -1,24 +1,14 @@
-"""Directory trees as nested data, and a second, plain way to name them."""
+"""Trees that differ in small ways, and a second, plain way to name them."""
 
 import os
 import stat
 import time
-from pathlib import Path
-from typing import NamedTuple
 
 from blake3 import blake3
 from hypothesis import strategies as st
 
+from tests.support.disks import Link, Program
 from vinecache.naming.stamps import clock
-
-
-class Link(NamedTuple):
-    text: bytes
-
-
-class Program(NamedTuple):
-    data: bytes
-
 
 # Few and alike, so that two generated trees often differ in one small way.
 names = st.sampled_from(
@@ -31,22 +21,6 @@ trees = st.dictionaries(
     st.recursive(leaves, lambda inner: st.dictionaries(names, inner, max_size=3), max_leaves=8),
     max_size=4,
 )
-
-
-def write_tree(root, tree: dict) -> Path:
-    """Values are bytes (a file), Program, Link or dict (a directory)."""
-    os.makedirs(root, exist_ok=True)
-    for name, value in tree.items():
-        path = os.path.join(os.fsencode(root), os.fsencode(name))
-        if isinstance(value, dict):
-            write_tree(path, value)
-        elif isinstance(value, Link):
-            os.symlink(value.text, path)
-        else:
-            with open(path, "wb") as stream:
-                stream.write(value.data if isinstance(value, Program) else value)
-            os.chmod(path, 0o755 if isinstance(value, Program) else 0o644)
-    return Path(os.fsdecode(root))
 
 
 def reference_name(path) -> str:
