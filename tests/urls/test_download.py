@@ -196,9 +196,10 @@ def test_two_versions_are_never_spliced(server, namer, fetch):
         assert "from one request to the next" in str(error)
 
 
-def test_a_change_during_the_download_is_noticed(server, namer, fetch):
-    origin = probe(server.put("/f", tagged(OLD)), namer)
-    server.put("/f", tagged(OLD[:50_000] + NEW[50_000:]), tagged(NEW, "2"))
+@pytest.mark.parametrize("quirk", [{}, {"head_status": 405}, {"head_status": 403, "ranges": False}])
+def test_a_change_during_the_download_is_noticed(server, namer, fetch, quirk):
+    origin = probe(server.put("/f", tagged(OLD, **quirk)), namer)
+    server.put("/f", tagged(OLD[:50_000] + NEW[50_000:], **quirk), tagged(NEW, "2", **quirk))
     kind, message = failure(fetch, origin)
     assert kind is ChangedError and "during the download" in message
 
@@ -234,6 +235,19 @@ def test_the_mirror_that_was_probed_is_the_one_that_serves(server, namer, fetch)
     assert failure(fetch, origin)[0] is ChangedError
 
 
+def test_a_server_may_answer_head_itself_and_redirect_get(tmp_path, server, namer, fetch):
+    door = f"if ($request_method = GET) {{ return 302 {server.base}/pool?id=$request_id; }}"
+    with Nginx(tmp_path / "door", f"location /f {{ {door} }}") as nginx:
+        origin = probe(nginx.put("f", OLD), namer)
+        server.put("/pool", Page(OLD, cut_after=60_000))
+        assert fetch(origin) == OLD
+        server.put("/pool", Page(b"a page that asks for a login"))
+        assert failure(fetch, origin)[0] is ChangedError
+        server.put("/pool", Page(NEW))
+        nginx.put("f", NEW, age=60)
+        assert failure(fetch, origin)[0] is ChangedError
+
+
 def test_an_expired_signature_is_renewed(server, namer, fetch):
     first, second = (f"/blob?v=1&X-Amz-Date={n}&X-Amz-Signature={n}" for n in (1, 2))
     server.put("/blob", tagged(OLD, head_status=403))
@@ -261,6 +275,14 @@ def test_a_url_that_was_never_probed_uses_the_logins_of_the_node(server, fetch, 
     netrc.write_text("machine 127.0.0.1 login ann password x")
     url = server.put("/f", Page(OLD, requires=basic("ann", "x")))
     assert fetch(Origin(url, Unnameable("never probed"))) == OLD
+
+
+@pytest.mark.parametrize("gap", ["\n", " "])
+def test_a_default_login_goes_to_no_host(server, other_server, fetch, netrc, gap):
+    netrc.write_text(f"machine 127.0.0.1 login ann password x{gap}default login ann password y")
+    hop = redirect(other_server.put("/f", Page(OLD)))._replace(requires=basic("ann", "x"))
+    assert fetch(Origin(server.put("/hop", hop), Unnameable("never probed"))) == OLD
+    assert ["authorization" in request.headers for request in other_server.requests()] == [False]
 
 
 def test_cookies_last_through_redirects(server, namer, fetch):

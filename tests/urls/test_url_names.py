@@ -42,7 +42,7 @@ def name(headers=TAGGED, url="http://host/f", answered=None, status=200, key=KEY
         ({"content-md5": MD5.hexdigest().upper()}, MD5),
         ({"digest": f"md5={MD564}"}, MD5),
         ({"x-goog-hash": f"crc32c=Nks/tw==, md5={MD564}"}, MD5),
-        ({"x-ms-blob-content-md5": MD564}, MD5),
+        ({"x-ms-blob-content-md5": MD564, "x-ms-blob-type": "BlockBlob"}, MD5),
     ],
 )
 def test_a_digest_is_the_name_wherever_the_content_lies(headers, digest):
@@ -58,6 +58,10 @@ def test_a_digest_is_the_name_wherever_the_content_lies(headers, digest):
         ({"x-amz-checksum-sha256": SHA64, "x-amz-checksum-type": "COMPOSITE"}, 200),
         ({"x-goog-hash": f"md5={MD564}", "x-goog-stored-content-encoding": "gzip"}, 200),
         ({"content-md5": MD564, "digest": f"md5={'0' * 32}"}, 200),
+        ({"content-md5": hashlib.md5().hexdigest()}, 200),
+        ({"digest": f"sha-256={hashlib.sha256().hexdigest()}"}, 200),
+        ({"content-md5": MD564, "x-ms-blob-type": "AppendBlob"}, 200),
+        ({"content-md5": MD564, "x-ms-type": "File"}, 200),
         ({"content-md5": "../../étc", "digest": "adler32=024d0127"}, 200),
     ],
 )
@@ -83,6 +87,9 @@ def test_a_digest_that_may_be_of_other_bytes_is_passed_over(headers, status):
         ({"last-modified": THEN, "date": THEN}, None),
         ({"last-modified": LATER, "date": THEN}, None),
         ({"last-modified": THEN}, None),
+        ({"last-modified": THEN, "date": LATER, "vary": "Accept, *"}, None),
+        ({"last-modified": "Tue, 01 Jan 1980 00:00:01 GMT", "date": LATER}, None),
+        ({"etag": '"1-3"', "last-modified": "Thu, 01 Jan 1970 00:00:01 GMT"}, None),
         ({"last-modified": "yesterday", "date": LATER}, None),
     ],
 )
@@ -117,7 +124,7 @@ def test_resource_tag_length_and_account_each_move_the_name():
         "AWSAccessKeyId=K&Expires={0}&Signature={0}",
         "X-Goog-Date={0}&X-Goog-Signature={0}",
         "Expires={0}&Policy={0}&Signature={0}&Key-Pair-Id=K",
-        "sp=r&sv=2018-11-09&se={0}&skt={0}&sig={0}&jwt={0}",
+        "sp=r&sv=2018-11-09&se={0}&skt={0}&sduoid={0}&sig={0}&jwt={0}",
         "temp_url_sig={0}&temp_url_expires={0}",
     ],
 )

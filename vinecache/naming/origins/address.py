@@ -36,8 +36,8 @@ _SIGNING_SCHEMES = [
         ("signature key-pair-id", "expires policy"),
         (
             "sig sv",
-            "jwt saoid scid sdd se ses si sip ske skoid sks skt sktid skv sp spr sr srt ss st"
-            " suoid",
+            "jwt saoid scid sdd sduoid se ses si sip skdutid ske skoid sks skt sktid skv sp spr sr"
+            " srt ss st suoid",
         ),
         ("temp_url_sig", "temp_url_expires temp_url_ip_range temp_url_prefix"),
     )

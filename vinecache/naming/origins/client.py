@@ -57,6 +57,10 @@ class Silent(TransientError):
 class LeavesHttp(VinecacheError):
     """A redirect leads to FTP, where only curl can follow."""
 
+    def __init__(self, message: str, target: Address) -> None:
+        super().__init__(message)
+        self.target = target
+
 
 class Visit:
     """The requests for one URL. Its cookies and logins are shared with no other URL's."""
@@ -66,6 +70,7 @@ class Visit:
         self.logins = dict(logins)  # By site; those that are used get added.
         self.answered = False
         self._netrc = netrc
+        self._encrypted = asked.scheme == "https"
         self._cookies = RequestsCookieJar()
 
     @contextlib.contextmanager
@@ -99,13 +104,19 @@ class Visit:
             return TransientError(message)
         return Busy(f"{message}, and asks to wait {seconds:.0f} s", seconds)
 
+    def login_for(self, address: Address) -> str | None:
+        if login := address.login or self.logins.get(address.site):
+            return login
+        # A .netrc names no scheme, so a redirect could have its password sent in the clear.
+        downgraded = self._encrypted and address.scheme not in ("https", "ftps")
+        # S3 refuses a signed URL that comes with a login.
+        return None if downgraded or address.signature else self._netrc.get(address.host)
+
     def _send(self, method: str, address: Address, headers: Mapping[str, str]) -> requests.Response:
         fields = {**HEADERS, **headers}
-        signed = bool(address.signature)
-        if signed:  # S3 refuses a signed URL that comes with such a header, or with a login.
+        if address.signature:  # S3 refuses a signed URL that comes with such a header.
             fields.pop("x-amz-checksum-mode", None)
-        login = address.login or self.logins.get(address.site)
-        if login := login or (None if signed else self._netrc.get(address.host)):
+        if login := self.login_for(address):
             self.logins[address.site] = login
             fields["Authorization"] = "Basic " + base64.b64encode(unquote_to_bytes(login)).decode()
 
@@ -138,8 +149,10 @@ class Visit:
         except (ValueError, VinecacheError):
             raise VinecacheError(f"{self.label}: redirects to an invalid URL") from None
         if not target.is_http:
-            kind = LeavesHttp if target.scheme in ("ftp", "ftps") else VinecacheError
-            raise kind(f"{self.label}: redirects to a {target.scheme}: URL")
+            message = f"{self.label}: redirects to a {target.scheme}: URL"
+            if target.scheme in ("ftp", "ftps"):
+                raise LeavesHttp(message, target)
+            raise VinecacheError(message)
         upgraded = target.scheme == "https" and address.port is target.port is None
         if upgraded and target.host == address.host and address.site in self.logins:
             self.logins.setdefault(target.site, self.logins[address.site])

@@ -46,10 +46,10 @@ def config(address: Address, login: str | None) -> str:
     return "\n".join([*flags, *(f"{key} = {quoted(value)}" for key, value in values)])
 
 
-def chunks(address: Address) -> Iterator[bytes]:
+def chunks(address: Address, login: str | None) -> Iterator[bytes]:
     label = redacted(str(address))
     pipe = subprocess.PIPE
-    command = ["curl", "-q", "--netrc-optional", "--config", "-"]
+    command = ["curl", "-q", "--config", "-"]
     try:
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
     except OSError as error:
@@ -57,7 +57,7 @@ def chunks(address: Address) -> Iterator[bytes]:
     with process:
         assert process.stdin and process.stdout and process.stderr
         try:
-            process.stdin.write(config(address, address.login).encode(errors="surrogateescape"))
+            process.stdin.write(config(address, login).encode(errors="surrogateescape"))
             process.stdin.close()
             while chunk := process.stdout.read(1 << 20):
                 yield chunk

@@ -10,6 +10,7 @@ from vinecache.naming.algorithms import new_hasher
 from vinecache.naming.names import Cachename
 from vinecache.naming.origins import curl
 from vinecache.naming.origins.address import Address, redacted
+from vinecache.naming.origins.credentials import netrc_logins
 from vinecache.naming.origins.origin import Origin
 
 _CHUNK = 1 << 20
@@ -58,7 +59,7 @@ def download(origin: Origin, stream: Writable, algorithm: str) -> Cachename:
 def _other_chunks(address: Address) -> Generator[bytes, None, None]:
     path = address.local_path
     if path is None:
-        yield from curl.chunks(address)
+        yield from curl.chunks(address, address.login or netrc_logins().get(address.host))
         return
     try:
         with open(path, "rb", buffering=0) as file:

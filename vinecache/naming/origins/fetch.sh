@@ -2,7 +2,7 @@
 # URLs pass only through built-in commands and pipes, never through a program's arguments.
 
 set -f
-unset config_text report effective place query parameter
+unset config_text report effective place query parameter line
 LC_ALL=C
 export LC_ALL
 umask 077
@@ -41,15 +41,27 @@ bytes() {
     if [ -f "$body" ]; then echo $(($(wc -c <"$body"))); else echo 0; fi
 }
 
+# This node's .netrc, up to its default entry, which curl would send to any host.
+own_logins() {
+    while IFS= read -r line || [ -n "$line" ]; do
+        set -- $line
+        case "${1-} " in default\ ) return ;; \#*) continue ;; esac
+        case " $* " in *" default login "* | *" default password "*)
+            printf '%s\n' "${line%default*}"
+            return ;;
+        esac
+        printf '%s\n' "$line"
+    done <"${NETRC:-$HOME/.netrc}"
+}
+
 # request CONFIG OPTION...: sets code (curl's), status (HTTP's) and effective (what answered).
 request() {
     : >"$work/headers"
     report=$(
         config_text=$1
         shift
-        # After a probe only its logins may be used: this node's own might get other bytes.
-        [ -z "$probed" ] || set -- --netrc-file "$work/netrc" "$@"
-        printf '%s\n' "$config_text" | curl -q --config - --netrc-optional "$@" \
+        printf '%s\n' "$config_text" |
+            curl -q --config - --netrc-file "$work/netrc" --netrc-optional "$@" \
             --dump-header "$work/headers" --write-out '%{http_code} %{url_effective}' \
             2>"$work/errors"
     )
@@ -76,8 +88,24 @@ same_resource() {
     [ "$place${query:+?}${query#&}" = "$resource" ] || [ "$effective" = "$resource" ]
 }
 
+# Sets whole: the length of all the content, if the last reply gave it.
+read_length() {
+    if [ "$status" = 206 ]; then
+        whole=$(field content-range)
+        whole=${whole##*/}
+    else
+        whole=$(field content-length)
+    fi
+    case $whole in *[!0-9]*) whole= ;; esac
+}
+
 check_reply() {
     if ! same_resource; then
+        # dCache and others answer HEAD themselves, but send a GET on to where the bytes lie.
+        read_length
+        if [ -n "$direct" ] || [ "$1" = "$pinned" ]; then
+            [ "${whole:-0}" != 0 ] && [ "$whole" = "$size" ] && unconfirmed=yes && return
+        fi
         fail "$exit_changed" "it now leads to another address"
     elif [ "$(field "$header")" != "$validator" ]; then
         fail "$exit_changed" "its $header is no longer $validator"
@@ -86,13 +114,7 @@ check_reply() {
 
 check_length() {
     got=$(bytes)
-    if [ "$status" = 206 ]; then
-        whole=$(field content-range)
-        whole=${whole##*/}
-    else
-        whole=$(field content-length)
-    fi
-    case $whole in *[!0-9]*) whole= ;; esac
+    read_length
     if [ -n "$header" ] && [ -n "$size" ] && [ "${whole:-$size}" != "$size" ]; then
         fail "$exit_changed" "it now has $whole bytes, not $size"
     elif [ -n "$header" ] && [ -n "$size" ] && [ "$got" -gt "$size" ]; then
@@ -123,10 +145,16 @@ check_digest() {
 # A file that is overwritten in place while it is sent arrives torn, under its old tag.
 check_again() {
     request "$1" --head --output /dev/null
-    now=$(field "$header") whole=$(field content-length)
-    if [ "$status" = 200 ] && [ "${whole:-0}" != 0 ] && same_resource; then
-        [ "${now:-$validator}" = "$validator" ] ||
-            fail "$exit_changed" "its $header moved during the download"
+    read_length
+    if [ "$status" != 000 ] && ! { among "$status" "200 203" && [ "${whole:-0}" != 0 ]; }; then
+        request "$1" --range 0-0 --output /dev/full # Which stops a server that ignores the range.
+    fi
+    now=
+    among "$status" "200 203 206" && same_resource && now=$(field "$header")
+    if [ -z "$now" ] && [ -n "$unconfirmed" ]; then
+        fail "$exit_changed" "it now leads to another address"
+    elif [ "${now:-$validator}" != "$validator" ]; then
+        fail "$exit_changed" "its $header moved during the download"
     fi
 }
 
@@ -143,7 +171,7 @@ attempt() {
         return
     fi
     if among "$status" "200 203 204 206"; then
-        if [ -n "$header" ] && ! check_reply; then
+        if [ -n "$header" ] && ! check_reply "$1"; then
             rm -f "$body"
             return 1
         fi
@@ -199,9 +227,10 @@ trap 'rm -rf "$work"' EXIT
 trap 'exit "$exit_transient"' HUP INT TERM
 rm -rf "$work"
 mkdir "$work" 2>/dev/null || die 1 "cannot write beside $output"
-printf '%s\n' "$netrc" >"$work/netrc"
+# After a probe only its logins may be used: this node's own might get other bytes.
+if [ -n "$probed" ]; then printf '%s\n' "$netrc"; else own_logins 2>/dev/null; fi >"$work/netrc"
 
-no_ranges= best=0 tries=0 began=$(date +%s)
+no_ranges= unconfirmed= best=0 tries=0 began=$(date +%s)
 until attempt_each; do
     [ "$verdict" = "$exit_transient" ] || die "$verdict" "$cause"
     if [ "$(bytes)" -gt "$best" ]; then

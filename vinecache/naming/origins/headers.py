@@ -1,6 +1,6 @@
 """Getting a URL's headers from servers that dislike one way of asking or another."""
 
-from vinecache.errors import TransientError
+from vinecache.errors import TransientError, VinecacheError
 from vinecache.naming.origins.address import Address
 from vinecache.naming.origins.client import Silent, Unreachable, Visit
 from vinecache.naming.origins.reply import Reply
@@ -11,6 +11,7 @@ _WANT_DIGESTS = {
     "Want-Digest": "sha-256, md5;q=0.5",
     "x-amz-checksum-mode": "ENABLED",
 }
+_FIRST_BYTE = {"Range": "bytes=0-0"}
 
 
 def fetch_headers(visit: Visit, address: Address) -> Reply:
@@ -20,6 +21,20 @@ def fetch_headers(visit: Visit, address: Address) -> Reply:
             return _by_head(visit, address) or _by_get(visit, address)
         except TransientError as error:
             retries.wait(error)
+
+
+def look_again(visit: Visit, address: Address) -> Reply | None:
+    """One quick try. None if the server will not tell."""
+    for method, headers in (("HEAD", {}), ("GET", _FIRST_BYTE)):
+        try:
+            reply = _ask(visit, method, address, headers)
+        except (Unreachable, Silent):
+            break
+        except VinecacheError:
+            continue
+        if reply.status in (200, 203, 206) and (reply.size or method == "GET"):
+            return reply
+    return None
 
 
 def _by_head(visit: Visit, address: Address) -> Reply | None:
@@ -43,7 +58,7 @@ def _by_head(visit: Visit, address: Address) -> Reply | None:
 
 
 def _by_get(visit: Visit, address: Address) -> Reply:
-    reply = _ask(visit, "GET", address, {"Range": "bytes=0-0"})
+    reply = _ask(visit, "GET", address, _FIRST_BYTE)
     if reply.status == 416 or (reply.status == 206 and reply.size is None):
         reply = _ask(visit, "GET", address, {})  # It is empty, or its length is still unknown.
     if reply.status not in (200, 203, 204, 206):

@@ -10,6 +10,9 @@ from vinecache.naming.names import Cachename, Unnameable
 from vinecache.naming.origins.address import Address
 from vinecache.naming.origins.reply import DIGEST_BYTES, Reply, timestamp
 
+# Nix, OSTree, buildpacks and others give every file one date, in 1970 or on 1 January 1980.
+_FIRST_REAL_DATE = 315_619_200
+
 
 def checksum_name(checksum: str) -> Cachename:
     algorithm, _, digits = checksum.lower().partition(":")
@@ -53,13 +56,17 @@ def choose_name(
 
 
 def _validator(reply: Reply) -> tuple[str, str] | Unnameable:
-    age = reply.age
+    age, modified = reply.age, timestamp(reply.headers.get("last-modified"))
+    if modified is not None and modified < _FIRST_REAL_DATE:
+        return Unnameable("its Last-Modified is a placeholder, which no change would move")
     if age is not None and age < 1:  # Many servers make the ETag from that same second.
         return Unnameable("it changed under a second ago, and could change again unnoticed")
     if etag := reply.strong_etag:
         return "etag", etag
+    if "*" in map(str.strip, reply.headers.get("vary", "").split(",")):
+        return Unnameable("it has no strong ETag, and the server says that it varies by client")
     if age is not None:
-        return "modified", str(timestamp(reply.headers["last-modified"]))
+        return "modified", str(modified)
     return Unnameable("the server gives no digest, strong ETag or dated Last-Modified")
 
 

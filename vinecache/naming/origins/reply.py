@@ -2,6 +2,7 @@
 
 import base64
 import calendar
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from email.utils import parsedate_tz
@@ -11,6 +12,7 @@ from vinecache.naming.origins.address import Address
 
 DIGEST_BYTES = {"sha256": 32, "md5": 16}  # Best first.
 _ALGORITHMS = {"sha-256": "sha256", "md5": "md5"}
+_OF_NOTHING = {hashlib.new(name, usedforsecurity=False).hexdigest() for name in DIGEST_BYTES}
 _STRONG_ETAG = re.compile(r'"[ !#-~]+"|(?![Ww]/)[!#-~]+')
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-\d{1,19}/(\d{1,19}|\*)", re.ASCII)
 
@@ -66,11 +68,21 @@ class Reply(NamedTuple):
         stored = self.headers.get("x-goog-stored-content-encoding", "identity")
         if stored != self.headers.get("content-encoding", "identity") and stored != "identity":
             return {}  # The server unpacked it: its digests are of other bytes.
+        if self._written_in_place:
+            return {}
         claims: dict[str, set[str]] = {algorithm: set() for algorithm in DIGEST_BYTES}
         for algorithm, text in self._claims():
-            if digest := _hex(text, DIGEST_BYTES[algorithm]):
+            digest = _hex(text, DIGEST_BYTES[algorithm])
+            # A server may have hashed the empty body of its reply to HEAD.
+            if digest and (self.size == 0 or digest not in _OF_NOTHING):
                 claims[algorithm].add(digest)
         return {algorithm: found.pop() for algorithm, found in claims.items() if len(found) == 1}
+
+    @property
+    def _written_in_place(self) -> bool:
+        """Azure keeps an uploader's MD5 through later writes, unless it is a block blob."""
+        header = self.headers.get
+        return header("x-ms-blob-type", "BlockBlob") != "BlockBlob" or header("x-ms-type") == "File"
 
     def _claims(self) -> Iterator[tuple[str, str]]:
         header = self.headers.get

@@ -47,6 +47,7 @@ def fetch_script(origin: Origin, output: str) -> bytes:
         "mode": "755" if isinstance(origin.name, Cachename) and origin.name.executable else "644",
         "asked": config(asked),
         "pinned": config(pinned) if pinned and str(pinned) != str(asked) else "",
+        "direct": "yes" if pinned and pinned.resource == asked.resource else "",
         "probed": "yes" if probed else "",
         "netrc": netrc,
         "resource": str(pinned.resource) if pinned else "",

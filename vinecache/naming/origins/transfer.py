@@ -1,6 +1,5 @@
 """An HTTP download that survives broken connections and never mixes two versions."""
 
-import contextlib
 from collections.abc import Generator, Iterator
 
 import xxhash
@@ -11,6 +10,7 @@ from vinecache.naming.origins import curl
 from vinecache.naming.origins.address import Address
 from vinecache.naming.origins.client import LeavesHttp, Visit
 from vinecache.naming.origins.credentials import netrc_logins
+from vinecache.naming.origins.headers import look_again
 from vinecache.naming.origins.origin import Origin
 from vinecache.naming.origins.reply import Reply
 from vinecache.naming.origins.retry import Busy, Retries
@@ -27,6 +27,7 @@ class Transfer:
         self._visit = Visit(asked, origin.logins, {} if self._probed else netrc_logins())
         self._ranges = isinstance(origin.name, Cachename)  # Else nothing would expose a bad splice.
         self._done = 0
+        self._unconfirmed = False  # Whether some bytes came without the validator.
         self._fingerprint = xxhash.xxh3_128()  # Of the bytes handed over so far.
         self.may_have_changed = self._probed is not None  # Until the server repeats its digest.
 
@@ -58,10 +59,10 @@ class Transfer:
                     raise
         try:
             yield from self._get(self._asked)
-        except LeavesHttp:
+        except LeavesHttp as left:
             if self._done or self._origin.validator:
                 raise self._changed("it now redirects to FTP") from None
-            yield from curl.chunks(self._asked)
+            yield from curl.chunks(left.target, self._visit.login_for(left.target))
 
     def _get(self, address: Address) -> Iterator[bytes]:
         headers = {}
@@ -76,7 +77,8 @@ class Transfer:
                 raise TransientError(f"{self._visit.label}: the server cannot resume")
             if misplaced or reply.status not in (200, 203, 204, 206):
                 raise self._visit.refusal(reply)
-            self._check(reply)
+            self._check(reply, handed_on := self._is_handed_on(address, reply))
+            self._unconfirmed |= handed_on
             size = self._origin.size if reply.size is None and not reply.chunked else reply.size
             if self._origin.validator and self._origin.size is not None:
                 size = self._origin.size
@@ -89,9 +91,16 @@ class Transfer:
         if size is not None and self._done < size:
             raise TransientError(f"{self._visit.label}: got only {self._done} of {size} bytes")
         if self._origin.validator:
-            self._check_again(reply.address)
+            self._check_again(address if handed_on else reply.address)
 
-    def _check(self, reply: Reply) -> None:
+    def _is_handed_on(self, address: Address, reply: Reply) -> bool:
+        """dCache and others answer HEAD themselves, but send a GET on to where the bytes lie."""
+        if not (self._origin.validator and self._probed and self._origin.size):
+            return False
+        redirected = address.resource == self._probed.resource != reply.address.resource
+        return redirected and reply.size == self._origin.size
+
+    def _check(self, reply: Reply, handed_on: bool) -> None:
         """Servers may ignore conditions, so the reply itself must show that it is what we named."""
         origin = self._origin
         if origin.digest and self._probed:
@@ -99,7 +108,7 @@ class Transfer:
             if claimed not in (None, origin.digest.hex):
                 raise self._changed(f"its {origin.digest.basis} is now {claimed}")
             self.may_have_changed = claimed is None
-        if not origin.validator:
+        if not origin.validator or handed_on:
             return
         if not self._probed or reply.address.resource != self._probed.resource:
             raise self._changed("it now leads to another address")
@@ -115,14 +124,13 @@ class Transfer:
         """A file that is overwritten in place while it is sent arrives torn, under its old tag."""
         assert self._origin.validator
         header, value = self._origin.validator
-        now = value
-        with (
-            contextlib.suppress(VinecacheError),
-            self._visit.request("HEAD", address, {}) as (reply, _),
-        ):
-            if reply.status == 200 and reply.size and reply.address.resource == address.resource:
-                now = reply.headers.get(header, value)
-        if now != value:
+        reply = look_again(self._visit, address)
+        now = None
+        if reply and reply.address.resource == address.resource:
+            now = reply.headers.get(header)
+        if now is None and self._unconfirmed:
+            raise self._changed("it now leads to another address")
+        if now not in (None, value):
             raise self._changed(f"its {header} moved during the download")
 
     def _after_what_is_done(self, body: Iterator[bytes]) -> Iterator[bytes]:
