@@ -1,10 +1,9 @@
 """A content-addressed workflow cache for TaskVine."""
 
-from typing import TYPE_CHECKING
-
 from vinecache.errors import VinecacheError
 from vinecache.naming.names import Cachename, Unnameable
 
+TYPE_CHECKING = False  # `typing` takes as long to import as Python does to start.
 if TYPE_CHECKING:
     from vinecache.naming.documents import TaskDocument
     from vinecache.naming.namer import Namer

@@ -4,6 +4,8 @@ import json
 import os
 import pty
 import subprocess
+import sys
+from contextlib import closing
 
 import pytest
 
@@ -12,6 +14,8 @@ from tests.support.origin import Page, ScriptedOrigin
 from tests.support.trees import reference_name
 from vinecache import Namer
 from vinecache.cli import naming_output
+from vinecache.memo.results import Results
+from vinecache.store.locations import node_store
 
 ODD = {"new\nline": b"1", "back\\slash": b"2", "re\rturn": b"3", "café au lait": b"4"}
 
@@ -89,6 +93,45 @@ def test_diff_lists_each_difference_once(tmp_path):
     assert (done.returncode, done.stderr) == (2, b"vinecache: new/run: Not a directory\n")
 
 
+def test_diff_takes_the_names_of_stored_trees(tmp_path, namer):
+    old = str(node_store().add_path(build(tmp_path / "old", {"d": {"a": b"1"}}), "sha256"))
+    with closing(Results()) as results:
+        new = str(results.store.add_path(build(tmp_path / "new", {"d": {"a": b"2"}}), "sha256"))
+    assert vinecache("diff", old, new).stdout == b"changed  d/a\n"
+    assert vinecache("diff", "old", new, cwd=tmp_path).stdout == b"changed  d/a\n"
+    assert vinecache("diff", old, "old", cwd=tmp_path).returncode == 0
+    for name, cause in [
+        (namer.path(tmp_path / "old"), b"is in neither store"),
+        (node_store().add_path(tmp_path / "old/d/a"), b"not a directory"),
+    ]:
+        done = vinecache("diff", old, str(name))
+        assert (done.returncode, done.stderr.count(b"\n")) == (2, 1)
+        assert f"{name}: ".encode() + cause in done.stderr
+
+
+def imported_by(*arguments):
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run(arguments, env=environment, capture_output=True, text=True, check=True)
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def extra_imports_of_name(path):
+    launcher = imported_by(sys.executable, "-c", "import re")  # As older installers write it.
+    return imported_by("vinecache", "name", path) - launcher
+
+
+def test_name_without_options_imports_nothing_slow(tmp_path):
+    modules = extra_imports_of_name(build(tmp_path / "file", b"1"))
+    assert "sqlite3" in modules
+    assert not modules & {"click", "typing", "logging", "subprocess"}
+
+
+def test_output_that_cannot_be_written_is_one_line(tmp_path):
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run(["vinecache", "name", tmp_path], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (1, b"vinecache: No space left on device\n")
+
+
 def test_progress_shows_on_a_terminal_only(tmp_path, monkeypatch):
     assert naming_output.ProgressLine().__enter__() is None
     monkeypatch.setattr(naming_output, "DELAY", 0)
@@ -116,6 +159,7 @@ def test_watch_starts_the_daemon_which_name_then_uses(tmp_path, namer):
         assert [each["path"] for each in json.loads(vinecache("watch", "--json").stdout)] == [
             str(root)
         ]
+        assert not extra_imports_of_name(root) & {"click", "typing", "socket", "sqlite3", "ctypes"}
         (root / "a").write_text("3")
         assert (str(namer.path(root)), namer.bytes_hashed) == (reference_name(root), 0)
         assert vinecache("watch", "--remove", root).returncode == 0

@@ -43,7 +43,7 @@ def watching(root, most_watches=None):
 
 def daemons_name(path) -> str:
     """Its first answer. It gives none while it is busy."""
-    return str(eventually(lambda: watched_tree(cache_dir(), bytes(path), "blake3", False)).name)
+    return str(eventually(lambda: watched_tree(cache_dir(), bytes(path), "blake3", False))[0])
 
 
 def edit_somehow(root: Path, numbers: random.Random) -> None:

@@ -1,12 +1,9 @@
 """`vinecache`: argument handling and output only."""
 
-import importlib
+import gc
 import os
 import sys
 
-import click
-
-import vinecache
 from vinecache.errors import VinecacheError, one_line
 
 # Command -> its module in this package. Each is imported only when it is asked for.
@@ -29,39 +26,54 @@ COMMANDS = {
 }
 
 
-class LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
-        return command
-
-
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(vinecache.__version__, message="vinecache %(version)s")
-def cli() -> None:
-    """A content-addressed workflow cache for TaskVine.
-
-    \b
-    Example:
-      vinecache name env/ data.csv
-    """
-
-
 def complain(error: BaseException) -> None:
-    click.echo(f"vinecache: {one_line(error)}", err=True)
+    _flush()
+    if sys.stderr:
+        print(f"vinecache: {one_line(error)}", file=sys.stderr)
 
 
 def main() -> None:
     try:
-        cli(prog_name="vinecache")
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+        try:
+            _run(sys.argv[1:])
+        finally:
+            _flush()
+    except KeyboardInterrupt:
+        sys.exit("\nAborted!")  # As click says it.
     except (VinecacheError, OSError) as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # What could not be written is dropped.
+        if isinstance(error, BrokenPipeError):
+            sys.exit(141)
         complain(error)
         sys.exit(1)
+
+
+def _run(words: list[str]) -> None:
+    match words:
+        # With no option there is nothing to parse, and importing click would be half of the time.
+        case ["name", *arguments] if arguments and not any(map(_is_option, arguments)):
+            gc.disable()  # Imports and listings make many objects, and no cycles.
+            from vinecache.cli.name_listing import print_names
+
+            print_names(arguments)
+        case _:
+            from vinecache.cli.group import cli
+
+            cli(words, prog_name="vinecache")
+
+
+def _is_option(word: str) -> bool:
+    return word.startswith("-") and word != "-"
+
+
+def _flush() -> None:
+    if sys.stdout:
+        sys.stdout.flush()
+
+
+def __getattr__(name: str) -> object:
+    if name != "cli":
+        raise AttributeError(name)
+    from vinecache.cli.group import cli
+
+    return cli

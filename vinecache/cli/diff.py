@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 
 import click
 
@@ -10,7 +11,9 @@ from vinecache.cli.naming_output import ProgressLine, echo_json, echo_line, hash
 from vinecache.errors import VinecacheError
 from vinecache.naming.listing import Entry, Kind
 from vinecache.naming.namer import Namer
-from vinecache.naming.tree import differences
+from vinecache.naming.names import Cachename
+from vinecache.naming.tree import Tree, differences
+from vinecache.settings import cache_dir
 
 
 @click.command()
@@ -21,17 +24,22 @@ from vinecache.naming.tree import differences
 def diff(first: str, second: str, algorithm: str, as_json: bool) -> None:
     """List the entries in which two directories differ.
 
-    Each is added, removed, changed (its bytes or link text), mode (only its executable bit) or
-    kind (say, a file became a link). The exit status is 0 if they are the same, 1 if they differ,
-    and 2 on trouble.
+    A and B are paths, or cachenames of directories that `vinecache ls` shows.
+
+    Each entry is added, removed, changed (its bytes or link text), mode (only its executable bit)
+    or kind (say, a file became a link). The exit status is 0 if they are the same, 1 if they
+    differ, and 2 on trouble.
 
     \b
     Example:
       vinecache diff env/ env-new/
     """
     try:
+        stored = {each: tree for each in (first, second) if (tree := _stored(each))}
+        algorithm = next((tree.name.basis for tree in stored.values()), algorithm)
         with Namer(algorithm=algorithm) as namer, ProgressLine() as namer.progress:
-            found = list(differences(namer.tree(first), namer.tree(second)))
+            a, b = (stored.get(each) or namer.tree(each) for each in (first, second))
+        found = list(differences(a, b))
     except (OSError, VinecacheError) as error:
         complain(error)
         sys.exit(2)
@@ -52,6 +60,23 @@ def diff(first: str, second: str, algorithm: str, as_json: bool) -> None:
             kinds = {entry.kind for entry in (each.before, each.after) if entry}
             echo_line(f"{each.change:7}", each.path + b"/" * (kinds == {Kind.DIRECTORY}))
     sys.exit(1 if found else 0)
+
+
+def _stored(argument: str) -> Tree | None:
+    """None if it is a path, as all is that exists or is no cachename."""
+    if os.path.lexists(argument):
+        return None
+    try:
+        name = Cachename.parse(argument)
+    except VinecacheError:
+        return None
+    from vinecache.store.locations import node_store
+    from vinecache.store.store import Missing, Store
+
+    for store in (node_store(), Store(os.path.join(cache_dir(), "store"))):
+        with suppress(Missing):
+            return store.tree(name)
+    raise VinecacheError(f"{name}: is in neither store of this host; see `vinecache ls`")
 
 
 def _described(entry: Entry | None) -> dict[str, str] | None:

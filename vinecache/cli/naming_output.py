@@ -1,36 +1,45 @@
 """What `name`, `diff` and `watch` print: odd paths, and progress."""
 
+from __future__ import annotations
+
 import os
 import sys
 import time
 
-import click
+from vinecache.naming.algorithms import ALGORITHMS, DEFAULT
 
-from vinecache.naming.algorithms import ALGORITHMS
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 DELAY = 0.3  # Seconds of work before progress is shown.
 
-hash_option = click.option(
-    "--hash",
-    "algorithm",
-    type=click.Choice(list(ALGORITHMS)),
-    default="blake3",
-    show_default=True,
-    help="The algorithm for files and directories.",
-)
+
+def hash_option(command: Callable[..., None]) -> Callable[..., None]:
+    import click
+
+    return click.option(
+        "--hash",
+        "algorithm",
+        type=click.Choice(list(ALGORITHMS)),
+        default=DEFAULT,
+        show_default=True,
+        help="The algorithm for files and directories.",
+    )(command)
 
 
 def echo_line(label: str, path: str | bytes) -> None:
     """As b3sum does: a line whose path needed escapes begins with a backslash."""
     raw = os.fsencode(path)
     escaped = raw.replace(b"\\", b"\\\\").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
-    click.echo(b"\\" * (escaped != raw) + label.encode() + b"  " + escaped)
+    if sys.stdout:
+        sys.stdout.buffer.write(b"\\" * (escaped != raw) + b"%b  %b\n" % (label.encode(), escaped))
 
 
 def echo_json(value: object) -> None:
     import json
 
-    click.echo(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2))
 
 
 class ProgressLine:
@@ -40,7 +49,7 @@ class ProgressLine:
         self._due = time.monotonic() + DELAY
         self._shown = False
 
-    def __enter__(self) -> "ProgressLine | None":
+    def __enter__(self) -> ProgressLine | None:
         return self if sys.stderr and sys.stderr.isatty() else None
 
     def __call__(self, done: int, total: int, unit: str) -> None:
@@ -51,8 +60,12 @@ class ProgressLine:
         bar = ("#" * (20 * done // total)).ljust(20)
         if unit == "bytes":
             done, total, unit = done // 10**6, total // 10**6, "MB"
-        click.echo(f"\rhashing [{bar}] {done:,} of {total:,} {unit}\033[K", nl=False, err=True)
+        _redraw(f"hashing [{bar}] {done:,} of {total:,} {unit}")
 
     def __exit__(self, *_: object) -> None:
         if self._shown:
-            click.echo("\r\033[K", nl=False, err=True)
+            _redraw("")
+
+
+def _redraw(line: str) -> None:
+    print(f"\r{line}\033[K", end="", file=sys.stderr, flush=True)

@@ -1,33 +1,40 @@
 """The one table of hash algorithms. Each library is imported when it is first used."""
 
-from collections.abc import Callable
-from functools import cache
-from importlib import import_module
-from typing import NamedTuple, Protocol
+from __future__ import annotations
+
+from collections import namedtuple
 
 from vinecache.errors import VinecacheError
 
 Bytes = bytes | bytearray | memoryview
 
 
-class Hasher(Protocol):
-    def update(self, data: Bytes, /) -> object: ...
-    def digest(self) -> bytes: ...
-    def hexdigest(self) -> str: ...
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Protocol
+
+    class Hasher(Protocol):
+        def update(self, data: Bytes, /) -> object: ...
+        def digest(self) -> bytes: ...
+        def hexdigest(self) -> str: ...
 
 
-class Algorithm(NamedTuple):
+class Algorithm(namedtuple("Algorithm", "module constructor digest_size parallel")):
     module: str
     constructor: str
     digest_size: int
-    parallel: bool = False  # One input can use many cores.
+    parallel: bool  # One input can use many cores.
 
 
+DEFAULT = "blake3"
 ALGORITHMS = {
     "blake3": Algorithm("blake3", "blake3", 32, parallel=True),
-    "xxh128": Algorithm("xxhash", "xxh3_128", 16),
-    "sha256": Algorithm("hashlib", "sha256", 32),
+    "xxh128": Algorithm("xxhash", "xxh3_128", 16, parallel=False),
+    "sha256": Algorithm("hashlib", "sha256", 32, parallel=False),
 }
+
+_constructors: dict[str, Callable[..., Hasher]] = {}
 
 
 def checked(algorithm: str) -> Algorithm:
@@ -36,12 +43,12 @@ def checked(algorithm: str) -> Algorithm:
     return ALGORITHMS[algorithm]
 
 
-@cache
 def constructor(algorithm: str) -> Callable[..., Hasher]:
     """What makes a hasher, optionally from its first bytes. For loops that make many."""
-    row = checked(algorithm)
-    make: Callable[..., Hasher] = getattr(import_module(row.module), row.constructor)
-    return make
+    if algorithm not in _constructors:
+        row = checked(algorithm)
+        _constructors[algorithm] = getattr(__import__(row.module), row.constructor)
+    return _constructors[algorithm]
 
 
 def new_hasher(algorithm: str) -> Hasher:

@@ -1,9 +1,11 @@
 """Hashing many files, each with an index row of its own."""
 
+from __future__ import annotations
+
 import os
+from collections import namedtuple
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple
 
 from vinecache.errors import VinecacheError
 from vinecache.naming.algorithms import ALGORITHMS
@@ -11,6 +13,7 @@ from vinecache.naming.files import HUGE, SMALL, Hashed, examine
 from vinecache.naming.processes import cores, spread
 from vinecache.naming.stamps import NETWORK, UNTRUSTED, revalidated, stamp_of, storage_of
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from vinecache.naming.index import Index
 
@@ -22,7 +25,7 @@ class Hashing:
     """What one request works with, and how much it had to read."""
 
     def __init__(
-        self, algorithm: str, index: "Index | None" = None, progress: Progress | None = None
+        self, algorithm: str, index: Index | None = None, progress: Progress | None = None
     ) -> None:
         self.algorithm = algorithm
         self.index = index
@@ -46,7 +49,8 @@ class Hashing:
         return lambda jobs: progress(totals[jobs], totals[-1], unit)
 
 
-class _Miss(NamedTuple):
+class _Miss(namedtuple("_Miss", "size path storage key positions")):
+    __slots__ = ()
     size: int
     path: bytes
     storage: int

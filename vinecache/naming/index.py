@@ -4,6 +4,8 @@ It is disposable. Whatever goes wrong here is a miss, and each row carries a che
 database that two hosts wrote without working locks costs only time.
 """
 
+from __future__ import annotations
+
 import marshal
 import os
 import sqlite3
@@ -12,13 +14,16 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest, xxh3_128_digest
 
 from vinecache.errors import VinecacheError
 from vinecache.naming.stamps import LOCAL
 from vinecache.settings import private_dir
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 LIMIT = 512 << 20  # Bytes: some three million files.
 

@@ -1,16 +1,19 @@
 """Asking this host's daemon, over its owner's Unix socket. One request a connection."""
 
+from __future__ import annotations
+
+import _socket  # `socket` takes longer to import than a watched tree does to name.
 import os
-from typing import TYPE_CHECKING, Any
 
 from vinecache.errors import VinecacheError
 from vinecache.naming.algorithms import digest_of
+from vinecache.naming.channel import Channel
 from vinecache.naming.names import Cachename
-from vinecache.naming.tree import Tree
 from vinecache.settings import private_dir
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import socket
+    from typing import Any
 
 SOCKET = "naming-1.sock"
 
@@ -30,23 +33,17 @@ def _runtime_path(cache_dir: str) -> str:
     return f"/tmp/vinecache-run-{os.geteuid()}/{tag}"
 
 
-def is_own(connection: "socket.socket") -> bool:
-    import socket
-    import struct
-
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return bool(struct.unpack("iIi", credentials)[1] == os.geteuid())
+def is_own(connection: _socket.socket) -> bool:
+    credentials = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+    _, user, _ = memoryview(credentials).cast("I")
+    return user == os.geteuid()
 
 
 def ask(cache_dir: str, *request: object, timeout: float | None = None) -> Any:
     """The daemon's answer. OSError if none runs, VinecacheError if it refuses."""
     path = f"{_runtime_path(cache_dir)}/{SOCKET}"
-    import socket
-    from contextlib import closing
-
-    from vinecache.naming.channel import Channel
-
-    with closing(Channel(connection := socket.socket(socket.AF_UNIX))) as channel:
+    channel = Channel(connection := _socket.socket(_socket.AF_UNIX))
+    try:
         connection.settimeout(timeout)
         connection.connect(path)
         if not is_own(connection):
@@ -54,6 +51,8 @@ def ask(cache_dir: str, *request: object, timeout: float | None = None) -> Any:
         channel.send(*request)
         if (reply := channel.receive()) is None:
             raise ConnectionError("the message was cut short")
+    finally:
+        channel.close()
     problem, answer = reply
     if problem:
         raise VinecacheError(problem)
@@ -66,8 +65,10 @@ def view_of(path: bytes) -> tuple[int, int, int]:
     return info.st_dev, info.st_ino, os.stat("/proc/self/ns/mnt").st_ino
 
 
-def watched_tree(cache_dir: str, path: bytes, algorithm: str, listings: bool) -> Tree | None:
-    """The tree, if a daemon watches it and answers soon. It has listings only if asked for."""
+def watched_tree(
+    cache_dir: str, path: bytes, algorithm: str, listings: bool
+) -> tuple[Cachename, dict[bytes, bytes], int, int] | None:
+    """The fields of a Tree, if a daemon watches it and answers soon. Listings only if asked for."""
     try:
         if not os.path.exists(f"{_runtime_path(cache_dir)}/{SOCKET}"):
             return None
@@ -75,4 +76,7 @@ def watched_tree(cache_dir: str, path: bytes, algorithm: str, listings: bool) ->
         answer = ask(cache_dir, "name", *request, timeout=_PATIENCE)
     except (OSError, VinecacheError):
         return None
-    return Tree(Cachename("dir", algorithm, answer[0]), *answer[1:]) if answer else None
+    if not answer:
+        return None
+    digits, below, size, files = answer
+    return Cachename("dir", algorithm, digits), below, size, files

@@ -1,7 +1,9 @@
 """Cachenames as values."""
 
+from __future__ import annotations
+
 import os
-from typing import NamedTuple
+from collections import namedtuple
 
 from vinecache.errors import VinecacheError
 
@@ -14,19 +16,20 @@ _HEX_LENGTHS = {
 }
 
 
-class Cachename(NamedTuple):
+class Cachename(namedtuple("Cachename", "kind basis hex executable", defaults=[False])):
     """`<kind>-<basis>-<hex>`, with `-x` appended if it is delivered executable."""
 
+    __slots__ = ()
     kind: str
     basis: str
     hex: str
-    executable: bool = False
+    executable: bool
 
     def __str__(self) -> str:
         return f"{self.kind}-{self.basis}-{self.hex}{'-x' if self.executable else ''}"
 
     @classmethod
-    def parse(cls, text: str) -> "Cachename":
+    def parse(cls, text: str) -> Cachename:
         match text.removesuffix("-x").split("-"):
             case [kind, basis, digits] if (
                 len(digits) == _HEX_LENGTHS.get(kind, {}).get(basis)
@@ -36,7 +39,7 @@ class Cachename(NamedTuple):
                 return cls(kind, basis, digits, text.endswith("-x"))
         raise VinecacheError(f"{text[:160]!r} is not a cachename")
 
-    def with_executable(self, executable: bool) -> "Cachename":
+    def with_executable(self, executable: bool) -> Cachename:
         return Cachename(self.kind, self.basis, self.hex, executable)
 
 

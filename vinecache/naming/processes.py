@@ -5,6 +5,8 @@ inherit locks that other threads hold, and copying a large process's page tables
 Functions must be module-level, and their arguments and results plain data that marshal takes.
 """
 
+from __future__ import annotations
+
 import gc
 import marshal
 import os
@@ -14,11 +16,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from importlib import import_module
-from typing import IO, Any, NoReturn, TypeVar, cast
 
 from vinecache.errors import VinecacheError
 
-T = TypeVar("T")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn, TypeVar
+
+    T = TypeVar("T")
 
 # The seconds of work that pay for one more helper.
 _WORTH_A_FORK = 0.008
@@ -78,7 +83,7 @@ class Helper:
                 return
             yield marshal.loads(data)
 
-    def __enter__(self) -> "Helper":
+    def __enter__(self) -> Helper:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -118,7 +123,8 @@ def _spawn(call: tuple[Any, ...], descriptors: tuple[int, ...]) -> Callable[[], 
         stderr=subprocess.DEVNULL,
         pass_fds=descriptors,
     )
-    with suppress(BrokenPipeError), cast(IO[bytes], process.stdin) as request:
+    assert process.stdin
+    with suppress(BrokenPipeError), process.stdin as request:
         request.write(marshal.dumps((path, *call)))
 
     def end() -> None:
