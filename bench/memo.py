@@ -46,16 +46,16 @@ def python_hits(folder, count):
 def python_records(folder, count):
     """Workers would start an interpreter for each call, for minutes. So compute them here."""
     from vinecache.memo.memo import Memo
-    from vinecache.taskvine.memoizing import RETURN_VALUE
+    from vinecache.taskvine.keys import RETURN_VALUE
 
-    numbers, find = iter(range(count)), Memo.find
+    numbers, reuse = iter(range(count)), Memo.reuse
 
-    def record_and_find(memo, key, document, label):
+    def record_and_reuse(memo, key):
         value = pickle.dumps(double(next(numbers)))
-        memo.finish(key, document, label, "", {RETURN_VALUE: value}, 0)
-        return find(memo, key, document, label)
+        memo.results.record(key, "", {RETURN_VALUE: value}, 0, "double")
+        return reuse(memo, key)
 
-    with mock.patch.object(Memo, "find", record_and_find):
+    with mock.patch.object(Memo, "reuse", record_and_reuse):
         return python_hits(folder, count)
 
 

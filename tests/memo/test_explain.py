@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from vinecache.cli import cli
+from vinecache.cli.group import cli
 from vinecache.errors import VinecacheError
 from vinecache.memo import history, nearest
 from vinecache.memo.changes import between

@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -21,7 +22,7 @@ _SHORTEST_KEY = 8
 @click.option("--all", "everything", is_flag=True, help="List every task, with its key.")
 @click.option("--json", "as_json", is_flag=True, help="Print every task and change as JSON.")
 def explain(text: str, everything: bool, as_json: bool) -> None:
-    """Say why each task of the last run ran.
+    """Say why each task of the last run ran, and which failed.
 
     With TEXT, only the tasks whose command or function name contains it.
 
@@ -38,9 +39,18 @@ def explain(text: str, everything: bool, as_json: bool) -> None:
     run = last_run(History(results.cache_dir), results.store)
     if run is None:
         raise VinecacheError(f"{results.cache_dir}: no run with memoization is on record")
-    ran = len(run.tasks)
-    run = run._replace(tasks=[task for task in run.tasks if text in task.label])
-    click.echo(_json(run, ran) if as_json else _text(run, ran, everything))
+    chosen = run._replace(
+        tasks=[task for task in run.tasks if text in task.label],
+        failures=[failure for failure in run.failures if text in failure.label],
+    )
+    if as_json:
+        click.echo(_json(chosen, len(run.tasks)))
+    elif text and not (chosen.tasks or chosen.failures):
+        raise VinecacheError(
+            f"{text!r} is in no command or function name that ran or failed in {_heading(run)}"
+        )
+    else:
+        click.echo("\n".join([_heading(run), *_sections(chosen, everything)]))
 
 
 def _json(run: "Run", ran: int) -> str:
@@ -51,24 +61,42 @@ def _json(run: "Run", ran: int) -> str:
             for change in task.changes
         ]
         tasks.append(task._asdict() | {"changes": changes})
-    return json.dumps(run._asdict() | {"ran": ran, "tasks": tasks})
+    failures = [{"label": failure.label, "how": failure.how} for failure in run.failures]
+    return json.dumps(run._asdict() | {"ran": ran, "tasks": tasks, "failures": failures})
 
 
-def _text(run: "Run", ran: int, everything: bool) -> str:
+def _heading(run: "Run") -> str:
     started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.started))
     state = "" if run.ended else " (killed, or still running)"
-    lines = [f"{run.program or 'python'}, {started}{state}: {ran} had to run, {run.hits} cached"]
+    failed = f", {len(run.failures)} failed" if run.failures else ""
+    counts = f"{len(run.tasks)} had to run, {run.hits} cached{failed}"
+    return f"{run.program or 'python'}, {started}{state}: {counts}"
+
+
+def _sections(run: "Run", everything: bool) -> Iterator[str]:
+    from vinecache.memo.changes import some
+
+    def ran() -> Iterator[tuple[str, str]]:
+        for task in run.tasks:
+            key = f"{(task.key or '-')[:12]:12}  " if everything else ""
+            sources = some([change.source for change in task.changes if change.source])
+            yield task.reason, key + task.label + (f"  <- {sources}" if sources else "")
+
+    yield from _grouped(ran(), everything)
+    yield from _grouped(((f"failed: {one.how}", one.label) for one in run.failures), everything)
+
+
+def _grouped(tasks: Iterable[tuple[str, str]], everything: bool) -> Iterator[str]:
+    """Each reason with the labels that share it, the commonest first."""
     groups: dict[str, Counter[str]] = defaultdict(Counter)
-    for task in run.tasks:
-        key = f"{(task.key or '-')[:12]:12}  " if everything else ""
-        groups[task.reason][key + task.label] += 1
+    for reason, label in tasks:
+        groups[reason][label] += 1
     for reason, labels in sorted(groups.items(), key=lambda group: -group[1].total()):
-        lines += ["", reason]
+        yield from ("", reason)
         shown = labels.most_common(None if everything else _LABELS_SHOWN)
-        lines += [f"  {label}" + (f"  ({n} tasks)" if n > 1 else "") for label, n in shown]
+        yield from (f"  {label}" + (f"  ({n} tasks)" if n > 1 else "") for label, n in shown)
         if hidden := labels.total() - sum(count for _, count in shown):
-            lines.append(f"  and {hidden} more (--all lists them)")
-    return "\n".join(lines)
+            yield f"  and {hidden} more (--all lists them)"
 
 
 @click.command()

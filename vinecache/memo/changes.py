@@ -1,7 +1,7 @@
 """How two task documents differ, in words. Pure, given the trees that the documents name."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
@@ -20,6 +20,7 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{0,30}://[^\s'\"]+")
 _DIGEST = re.compile(r"[0-9a-f]{32,}")
 _SHORT = 16  # Hex digits. These only tell documents apart in explanations; keys use them all.
 _MAX_LABEL = 200
+_FEW = 3
 
 
 class Change(NamedTuple):
@@ -27,13 +28,11 @@ class Change(NamedTuple):
     change: str  # "added", "removed" or "changed".
     detail: str = ""  # Such as "2.0.1 -> 2.1.0".
     files: tuple[tuple[str, str], ...] = ()  # Inside a tree: path, and how it differs.
+    source: str = ""  # An input's path or URL.
 
     def __str__(self) -> str:
-        shown = [f"{path} {_FILE_WORDS.get(how, how)}" for path, how in self.files[:3]]
-        if len(self.files) > 3:
-            bound = "at least " if len(self.files) == MAX_FILES else ""
-            shown.append(f"and {bound}{len(self.files) - 3} more")
-        detail = ", ".join(shown) or self.detail
+        files = [f"{path} {_FILE_WORDS.get(how, how)}" for path, how in self.files]
+        detail = some(files, "at least " if len(files) == MAX_FILES else "") or self.detail
         return f"{self.field} {self.change}" + (f" ({detail})" if detail else "")
 
 
@@ -81,8 +80,26 @@ def compare(before: Mapping[str, str], after: Mapping[str, str], find: TreeFinde
 
 
 def sentence(changes: list[Change], most: int = 5) -> str:
-    rest = [f"and {len(changes) - most} more"] if len(changes) > most else []
-    return "; ".join([*map(str, changes[:most]), *rest])
+    """One short line. Many inputs that differ in one way are counted."""
+    groups: dict[str | int, list[Change]] = {}
+    for number, change in enumerate(changes):
+        is_input = change.field.startswith("input ")
+        groups.setdefault(change.change if is_input else number, []).append(change)
+    clauses: list[str] = []
+    for how, group in groups.items():
+        if len(group) > _FEW:
+            mounts = [change.field.removeprefix("input ") for change in group]
+            clauses.append(f"{len(group)} inputs {how} ({some(mounts)})")
+        else:
+            clauses += map(str, group)
+    rest = [f"and {len(clauses) - most} more"] if len(clauses) > most else []
+    return "; ".join([*clauses[:most], *rest])
+
+
+def some(items: Sequence[str], bound: str = "") -> str:
+    """The first few, and how many more there are."""
+    rest = [f"and {bound}{len(items) - _FEW} more"] if len(items) > _FEW else []
+    return ", ".join([*items[:_FEW], *rest])
 
 
 @lru_cache(maxsize=1024)

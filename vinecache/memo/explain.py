@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vinecache.errors import VinecacheError
 from vinecache.memo.changes import Change, compare, sentence
-from vinecache.memo.history import KEY_DIGITS, History, Progress, Ran, Started
+from vinecache.memo.history import KEY_DIGITS, Failed, History, Progress, Ran, Started
 from vinecache.memo.nearest import Nearest
 from vinecache.naming.names import Cachename
 from vinecache.naming.tree import Tree
@@ -28,6 +28,7 @@ class Run(NamedTuple):
     ended: bool  # False if it was killed, or is still going.
     hits: int
     tasks: list[Explanation]  # Those that ran.
+    failures: list[Failed]  # Those that failed, or could not run.
 
 
 class Explainer:
@@ -70,7 +71,10 @@ class Explainer:
             reason = "it did not finish with a result before"
         elif found := self._nearest.find(task):
             earlier, replaces = found
-            changes = compare(earlier.fields, task.fields, self._find_tree)
+            changes = [
+                change._replace(source=task.sources.get(change.field, ""))
+                for change in compare(earlier.fields, task.fields, self._find_tree)
+            ]
             reason = sentence(changes) or "the hash algorithm changed"
             if not replaces:
                 reason = f"new task; against the nearest earlier one: {reason}"
@@ -106,4 +110,5 @@ def last_run(history: History, store: Store) -> Run | None:
             if task.cause == AUDIT and task.key[:KEY_DIGITS] in varied:
                 task.cause += ", which differed"
             tasks.append(explainer.explain(task))
-    return Run(start.time, start.program, any(e.ended for e in progress), hits, tasks)
+    failures = [event for event in events if isinstance(event, Failed)]
+    return Run(start.time, start.program, any(e.ended for e in progress), hits, tasks, failures)

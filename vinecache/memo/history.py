@@ -15,9 +15,10 @@ import msgspec
 
 from vinecache.errors import VinecacheError
 from vinecache.memo.changes import Fields, safe_label
-from vinecache.memo.records import Records, write_all
+from vinecache.memo.records import Records
 from vinecache.naming.names import Cachename
 from vinecache.naming.tree import Tree
+from vinecache.store.objects import write_all
 
 MAX_RUNS = 64
 MAX_BYTES = 64 << 20  # Of all journals, and of any one.
@@ -37,6 +38,12 @@ class Ran(msgspec.Struct, array_like=True, tag="ran", gc=False):
     label: str
     cause: str  # Empty if there simply was no record.
     fields: Fields
+    sources: Fields = {}  # For an input's field, the path or URL that it was declared with.
+
+
+class Failed(msgspec.Struct, array_like=True, tag="failed", gc=False):
+    label: str
+    how: str  # Such as "exit status 1".
 
 
 class Progress(msgspec.Struct, array_like=True, tag="progress"):
@@ -50,7 +57,7 @@ class Progress(msgspec.Struct, array_like=True, tag="progress"):
 
 _NO_PROGRESS = Progress()
 
-Event = Started | Ran | Progress
+Event = Started | Ran | Failed | Progress
 _decode = msgspec.json.Decoder(Event).decode
 _decode_tree = msgspec.msgpack.Decoder(tuple[dict[bytes, bytes], int, int]).decode
 
@@ -58,10 +65,11 @@ _decode_tree = msgspec.msgpack.Decoder(tuple[dict[bytes, bytes], int, int]).deco
 class Journal:
     """Its file appears with the first task, so that a run without tasks hides no earlier one."""
 
-    def __init__(self, history: "History") -> None:
+    def __init__(self, history: "History", program: str | None = None) -> None:
         self.name = f"{time.time_ns():020d}-{os.urandom(4).hex()}"
         self.progress = Progress()
         self._history = history
+        self._program = program or (sys.argv[0] if sys.argv else "")
         self._descriptor: int | None = None
         self._compressor = zlib.compressobj(1)
         self._size = 0
@@ -81,7 +89,7 @@ class Journal:
         try:
             if self._descriptor is None:
                 self._descriptor = self._history.create(self.name)
-                events = Started(time.time(), safe_label(sys.argv[0] if sys.argv else "")), *events
+                events = Started(time.time(), safe_label(self._program)), *events
             data = self._compressor.compress(_lines(events))
             data += self._compressor.flush(zlib.Z_SYNC_FLUSH)
             write_all(self._descriptor, data)

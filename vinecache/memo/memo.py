@@ -3,14 +3,14 @@
 import logging
 import random
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from vinecache.errors import VinecacheError, one_line
 from vinecache.memo.changes import flatten, printable, safe_label
 from vinecache.memo.explain import AUDIT, Explainer
 from vinecache.memo.functions import Fingerprinter
-from vinecache.memo.history import KEY_DIGITS, History, Journal, Ran
+from vinecache.memo.history import KEY_DIGITS, Failed, History, Journal, Ran
 from vinecache.memo.results import Result, Results
 from vinecache.naming.documents import TaskDocument
 from vinecache.naming.namer import Namer
@@ -49,27 +49,38 @@ class Memo:
         with suppress(OSError):
             self._history.prune()
 
-    def find(self, key: str, document: TaskDocument, label: str) -> Result | None:
-        """Counts a hit, or notes why the task runs."""
-        result = None if self._forced else self.results.lookup(key)
+    def reuse(self, key: str) -> Result | None:
+        """Counts a hit. A miss is not noted: `find` does that."""
+        result = None if self._forced or key in self._audited else self.results.lookup(key)
         if result is None:
-            cause = "forced by VINECACHE_FORCE" if self._forced else self.results.why_missing(key)
-        elif self._audit and self._dice.random() < self._audit:
-            self._audited[key], cause = result, AUDIT
-        else:
-            self.hits += 1
-            self.seconds_saved += result.seconds
-            self._journal.hit(key)
+            return None
+        if self._audit and self._dice.random() < self._audit:
+            self._audited[key] = result
+            return None
+        self.hits += 1
+        self.seconds_saved += result.seconds
+        self._journal.hit(key)
+        return result
+
+    def find(
+        self, key: str, document: TaskDocument, label: str, sources: Iterable[tuple[str, str]] = ()
+    ) -> Result | None:
+        """Counts a hit, or notes why the task runs. `sources` pairs mounts with paths or URLs."""
+        if result := self.reuse(key):
             return result
-        self._note_miss(Ran(key, safe_label(label), cause or "", flatten(document)))
+        cause = AUDIT if key in self._audited else self.results.why_missing(key) or ""
+        cause = "forced by VINECACHE_FORCE" if self._forced else cause
+        places = {printable(f"input {mount}"): printable(source) for mount, source in sources}
+        self._note_miss(Ran(key, safe_label(label), cause, flatten(document), places))
         return None
 
-    def retract(self, result: Result, label: str, reason: str) -> None:
-        """What `find` returned could not be used after all, so the task runs."""
+    def retract(self, result: Result, label: str = "", reason: str = "") -> None:
+        """A hit could not be used after all. With a reason, its task now runs."""
         self.hits -= 1
         self.seconds_saved -= result.seconds
         self._journal.progress.retracted += 1
-        self._note_miss(Ran("", safe_label(label), printable(reason), {}))
+        if reason:
+            self._note_miss(Ran("", safe_label(label), printable(reason), {}))
 
     def supersede(self, key: str) -> None:
         """The task that missed under this key has another now, so it is not counted twice."""
@@ -123,6 +134,10 @@ class Memo:
         if self._audited.pop(key, None):
             with suppress(OSError):
                 self._distrust(key, safe_label(label), "it failed")
+
+    def note_outcome(self, label: str, how: str) -> None:
+        """A task has ended without success, whether it ran or not."""
+        self._journal.write(Failed(safe_label(label), safe_label(how)))
 
     def new_misses(self) -> list[tuple[str, str]]:
         """Label and reason for the latest misses since the last call, which reads the history."""

@@ -1,16 +1,16 @@
 """One output of a task: taking a copy of it, and giving the user a copy back."""
 
 import os
-import shutil
 import stat
 from contextlib import suppress
 from typing import NamedTuple
 
 from vinecache.errors import VinecacheError
-from vinecache.memo.records import write_all
 from vinecache.naming.algorithms import digest_of
 from vinecache.naming.names import Cachename
 from vinecache.settings import StrPath
+from vinecache.store.objects import write_all
+from vinecache.store.scratch import remove
 from vinecache.store.store import Store
 
 INLINE_LIMIT = 16 << 10
@@ -69,10 +69,12 @@ def restore(output: Output, destination: str, store: Store) -> None:
             os.rename(destination, f"{draft}.old")
         os.rename(draft, destination)
     except BaseException:
-        _remove(draft)
+        with suppress(OSError):
+            remove(draft)
         raise
     if present and is_tree:
-        _remove(f"{draft}.old")
+        with suppress(OSError):
+            remove(f"{draft}.old")
 
 
 def _is_copy(output: Output, path: str, info: os.stat_result) -> bool:
@@ -104,9 +106,3 @@ def write_new(path: str, data: bytes, executable: bool) -> None:
         write_all(descriptor, data)
     finally:
         os.close(descriptor)
-
-
-def _remove(path: str) -> None:
-    shutil.rmtree(path, ignore_errors=True)
-    with suppress(OSError):
-        os.unlink(path)

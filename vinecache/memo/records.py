@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from vinecache.errors import VinecacheError
+from vinecache.store.objects import write_all
 
 BLOCK = 4096
 
@@ -119,12 +120,6 @@ class Records:
         if not key.isalnum():
             raise VinecacheError(f"{key[:160]!r} is not a key")
         return f"{self._root}/{key[:2]}/{key}"
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    written = os.write(descriptor, data)
-    while written < len(data):
-        written += os.write(descriptor, data[written:])
 
 
 def _scan(folder: str) -> list[os.DirEntry[str]]:

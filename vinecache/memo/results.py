@@ -12,9 +12,11 @@ import msgspec
 from vinecache import settings
 from vinecache.errors import VinecacheError
 from vinecache.memo.outputs import INLINE_LIMIT, Output, keep, restore
-from vinecache.memo.records import Records, on_disk, write_all
+from vinecache.memo.records import Records, on_disk
 from vinecache.naming.algorithms import checked
+from vinecache.naming.names import Cachename
 from vinecache.settings import StrPath
+from vinecache.store.objects import write_all
 from vinecache.store.sizes import parse_size
 from vinecache.store.space import Collected
 from vinecache.store.store import Missing, Store
@@ -136,6 +138,17 @@ class Results:
             record = self._decoded(key, use=False)
             labels[key] = record[0].label if record else ""
         return {key: label for key, label in labels.items() if wanted(key, label)}
+
+    def makers(self) -> dict[Cachename, str]:
+        """For people: the output and task behind each stored name. Counts as no use."""
+        found = {}
+        for key in self._records:
+            if record := self._decoded(key, use=False):
+                result, stdout = record
+                for mount, output in {**result.outputs, "stdout": stdout}.items():
+                    if output and output.data is None:
+                        found[output.name] = f"{mount} of {result.label or 'a task'}"
+        return found
 
     def count(self) -> int:
         return sum(1 for _ in self._records)

@@ -1,9 +1,6 @@
-"""Moves jobs from submission, through naming, to TaskVine and back."""
+"""Moves jobs from submission, through the intake, to TaskVine and back."""
 
-import heapq
-import itertools
 import logging
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -16,17 +13,17 @@ from vinecache.taskvine.arrivals import Arrivals
 from vinecache.taskvine.assembly import Assembler
 from vinecache.taskvine.delivery import Mounted
 from vinecache.taskvine.depot import Depot
+from vinecache.taskvine.intake import Intake
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.libraries import Library
 from vinecache.taskvine.native import NativeTask, address_of, wait
 from vinecache.taskvine.outputs import Outputs
-from vinecache.taskvine.plan import Mount, Plan
+from vinecache.taskvine.plan import Plan
 from vinecache.taskvine.producers import Producers
 from vinecache.taskvine.push import Pusher
 from vinecache.taskvine.recovery import Recovery
 from vinecache.taskvine.remaking import absent_temp, remake
 from vinecache.taskvine.route import Route
-from vinecache.taskvine.sources import Resolver
 from vinecache.taskvine.task import Outcome, Task
 
 if TYPE_CHECKING:
@@ -49,7 +46,6 @@ class Dispatcher:
         self._vine = vine
         self.address = address_of(vine)
         self.service = service
-        self._namer = namer
         self.memoizer = memoizer
         self._on_finish = on_finish
         self.pusher = Pusher(namer, staging)
@@ -60,48 +56,28 @@ class Dispatcher:
         self._producers = Producers()
         self.assembler = Assembler(vine, self.depot, self.outputs)
         self._arrivals = Arrivals(self.depot, self.outputs, self._producers, memoizer)
+        self.intake = Intake(self, namer, self._producers)
         self.recovery = Recovery(self)
         self.route = Route(self, delivery)
         self.run_info = ""  # The folder of TaskVine's logs.
         self.libraries: dict[str, Library] = {}
 
         self.jobs: dict[int, Job] = {}  # The user's unfinished jobs.
-        self._fresh: list[Job] = []  # To be named.
-        self._named: list[Job] = []  # To be given to TaskVine, once the route is known.
-        self._delayed: list[tuple[float, int, Job]] = []
-        self._tiebreak = itertools.count()
         self.released: dict[int, Job] = {}  # By the address of TaskVine's copy.
         self.withdrawn: dict[int, NativeTask] = {}  # Until TaskVine has let go of them.
         self._returned: list[Any] = []
         self._expiring = False
         self.own: set[Job] = set()  # The manager's own jobs that TaskVine has.
-        self._next_naming = 0.0
         self._warned: set[str] = set()
         self._stats = cvine.vine_stats()
 
     # Entry
 
-    def answer_at_once(self, job: Job) -> bool:
-        """A recorded Python task with no files needs neither naming nor pickling."""
-        assert self.memoizer is not None
-        if job.needs_library:
-            job.library = self.libraries.get(job.needs_library)
-            if job.library is None or job.library.sources is None:
-                return False
-        verdict = self.memoizer.decide(job)
-        if verdict is None or isinstance(verdict, Job):
-            return False
-        if not self.memoizer.restore(job, verdict, self.outputs):
-            return False
-        job.task._state = "DONE"
-        self._on_finish(job.task)
-        return True
-
     def admit(self, job: Job) -> None:
         self.jobs[job.number] = job
         self.depot.count_users(job.plan.inputs, 1)
         self._producers.add(job)
-        self._fresh.append(job)
+        self.intake.add(job)
 
     def run_own(
         self, plan: Plan, given: tuple[Mounted, ...], on_end: Callable[[Job], None]
@@ -116,10 +92,7 @@ class Dispatcher:
 
     def requeue(self, job: Job, delay: float = 0.0) -> None:
         job.returning = bool(job.native_id) and not job.strikes
-        if delay:
-            heapq.heappush(self._delayed, (time.monotonic() + delay, next(self._tiebreak), job))
-        else:
-            self._fresh.append(job)
+        self.intake.add(job, delay)
 
     # The loop
 
@@ -155,30 +128,18 @@ class Dispatcher:
 
     def release(self) -> bool:
         """Returns whether that has made more jobs ready to be named."""
-        start = time.monotonic()
-        while self._delayed and self._delayed[0][0] <= start:
-            self._fresh.append(heapq.heappop(self._delayed)[2])
-        if self.jobs and not (self.released or self._fresh or self._named or self._delayed):
-            self._break_cycle()
-        # Looking at a large tree takes time, so tasks gather while the workers have others.
-        if self._fresh and (start >= self._next_naming or not self.stats().tasks_waiting):
-            resolver = Resolver(self._namer, self.depot.readers, self.run_info)
-            while self._fresh:
-                batch, self._fresh = self._fresh, []
-                resolver.begin_batch()
-                self._name(batch, resolver)
-            end = time.monotonic()
-            self._next_naming = end + min(10 * (end - start), 5) if end - start > 0.002 else 0.0
-        if self._named and self.route.ready(self._named):
-            batch, self._named, waiting = self._named[::-1], [], len(self._fresh)
+        intake = self.intake
+        intake.name_due()
+        if intake.named and self.route.ready(intake.named):
+            batch, intake.named, waiting = intake.named[::-1], [], len(intake.fresh)
             try:
                 while batch:
-                    self._try(self._submit, batch[-1])
+                    self.attempt(self._submit, batch[-1])
                     batch.pop()
             finally:
-                self._named += batch[::-1]  # After Ctrl-C, the next wait goes on from here.
+                intake.named += batch[::-1]  # After Ctrl-C, the next wait goes on from here.
             self.depot.publish()
-            return len(self._fresh) > waiting
+            return len(intake.fresh) > waiting
         return False
 
     def catch_up(self) -> None:
@@ -193,76 +154,18 @@ class Dispatcher:
         # The producer of an input may be the very next task submitted.
         if all(
             mount.file.internal
-            for job in self._fresh
+            for job in self.intake.fresh
             if not job.finished
             for mount in job.plan.inputs
         ):
             self.release()
 
-    def _break_cycle(self) -> None:
-        """Every job waits for another, so the earliest takes its inputs as they are."""
-        for job in self.jobs.values():
-            if not job.impatient:
-                job.impatient = True
-                self._fresh.append(job)
-                return
-
-    def _try(self, step: Callable[..., None], job: Job, *arguments: Any) -> None:
+    def attempt(self, step: Callable[..., None], job: Job, *arguments: Any) -> None:
         if not job.finished and job.native is None:
             try:
                 step(job, *arguments)
             except (OSError, VinecacheError) as error:
                 self.recovery.settle(job, error)
-
-    # Naming
-
-    def _inputs(self, job: Job) -> list[Mount]:
-        """Its own, and those of a library that is not running yet."""
-        job.library = self.libraries.get(job.needs_library) if job.needs_library else None
-        if job.library and job.library.sources is None:
-            return job.plan.inputs + job.library.plan.inputs
-        return job.plan.inputs
-
-    def _name(self, batch: list[Job], resolver: Resolver) -> None:
-        free = []
-        for job in batch:
-            if not job.finished and job.native is None:
-                if blocker := self._producers.blocker(job, self._inputs(job)):
-                    job.wait_for(blocker)
-                else:
-                    free.append(job)
-        done = 0
-        try:
-            resolver.prefetch(wanted for job in free for wanted in job.wanted())
-            for job in free:
-                self._try(self._name_one, job, resolver)
-                done += 1
-        finally:
-            self._fresh += free[done:]
-
-    def _name_one(self, job: Job, resolver: Resolver) -> None:
-        library = job.library
-        if library and library.sources is None:
-            named = self.memoizer is not None
-            inputs = library.plan.inputs
-            library.sources = tuple(resolver.source(mount.file, named) for mount in inputs)
-        if self._producers.failed and not job.sources:
-            self._producers.check(job)
-        keep = job.keep_inputs
-        job.sources = tuple([resolver.source(file, named, keep) for file, named in job.wanted()])
-        if self.memoizer and job.facts is not None:
-            if job.remakes:
-                if not self.memoizer.still_describes(job.remakes, job):
-                    raise VinecacheError("its inputs have changed since it was named")
-            elif isinstance(verdict := self.memoizer.decide(job), Job):
-                job.wait_for(verdict)
-                return
-            elif verdict is not None and self.memoizer.restore(job, verdict, self.outputs):
-                for mount in job.plan.outputs:
-                    resolver.written(mount.file)
-                self._finish(job)
-                return
-        self._named.append(job)
 
     # Giving to TaskVine
 
@@ -324,7 +227,7 @@ class Dispatcher:
             self.withdraw(job)
         job.task._outcome = Outcome("cancelled")
         self._arrivals.none(job, f"task {job.number}, which produces it, was cancelled")
-        self._finish(job)
+        self.finish(job)
         # Queues may hold the job for longer than the user holds the task.
         del job.task, job.plan
         return 1
@@ -336,10 +239,11 @@ class Dispatcher:
             self.withdraw(job)
         if job.number and cause not in self._warned:
             self._warned.add(cause)
-            log.warning("task %d cannot run: %s", job.number, cause)
+            log.warning("%s cannot run: %s", str(job), cause)
+        job.failure = cause
         job.task._outcome = Outcome(result, stdout=cause + "\n")
         self._arrivals.none(job, f"task {job.number}, which produces it, could not run")
-        self._finish(job)
+        self.finish(job)
 
     def _receive(self, pointer: Any) -> None:
         address = address_of(pointer)
@@ -361,9 +265,9 @@ class Dispatcher:
         task._task = pointer
         if job.landings or job.key:
             self._arrivals.accept(job)
-        self._finish(job)
+        self.finish(job)
 
-    def _finish(self, job: Job) -> None:
+    def finish(self, job: Job) -> None:
         job.finished = True
         job.task._state = "DONE"
         if self.memoizer:
@@ -375,7 +279,7 @@ class Dispatcher:
             self._producers.remove(job)
             self.depot.count_users(job.plan.inputs, -1)
             self._on_finish(job.task)
-        self._fresh += job.waiters
+        self.intake.fresh += job.waiters
         job.waiters = job.sources = job.deliveries = job.landings = job.given = ()
 
     def close(self) -> None:
@@ -388,4 +292,4 @@ class Dispatcher:
             self.memoizer.memo.close()
         for holder in (self.jobs, self.released, self.libraries, self.recovery.watched):
             holder.clear()
-        self._fresh, self._named, self._delayed = [], [], []
+        self.intake.clear()

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import shutil
 import weakref
 from collections.abc import Callable, Hashable
 from typing import IO, TYPE_CHECKING, Any, ClassVar
@@ -13,6 +12,7 @@ from ndcctools.taskvine import cvine
 
 from vinecache.naming.names import Cachename, Unnameable
 from vinecache.service.wire import Level
+from vinecache.store.scratch import remove
 
 if TYPE_CHECKING:
     from vinecache.naming.origins.origin import Origin
@@ -36,11 +36,9 @@ def signature_at(path: str) -> Signature | None:
 
 
 def remove_path(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        with contextlib.suppress(OSError):
-            os.unlink(path)
+    """For clearing up, where a failure is no reason to stop."""
+    with contextlib.suppress(OSError):
+        remove(path)
 
 
 class Unlinker:
@@ -129,7 +127,10 @@ class PathFile(File):
         super().__init__(level, shareable)
         self._given = given
         self.path = given if given.startswith("/") else os.path.join(os.getcwd(), given)
-        self.place = os.path.normpath(self.path).replace("//", "/")
+        above, step, below = f"{self.path}/".rpartition("/../")
+        # After a link, ".." is not the folder that the text suggests.
+        place = f"{os.path.realpath(above + step)}/{below}" if step else self.path
+        self.place = os.path.normpath(place).replace("//", "/")
 
     def source(self) -> str:
         return self._given

@@ -18,12 +18,16 @@ if TYPE_CHECKING:
     from vinecache.taskvine.outputs import Landing
     from vinecache.taskvine.sources import Source
 
+_SHOWN = 60  # Characters of a command.
+
 
 class Job:
     """Class attributes are defaults: most jobs never leave them, and there are many jobs."""
 
     finished = False
     cancelled = False
+    label = ""  # Its command, or its function's name.
+    failure = ""  # Why it could not run.
     on_end: Callable[["Job"], None] | None = None  # Set for the manager's own jobs.
     waiters: tuple["Job", ...] | list["Job"] = ()
     impatient = False  # It was in a cycle of producers, so it takes its inputs as they are.
@@ -56,13 +60,13 @@ class Job:
     facts: dict[str, str] | None = None  # None: it is not memoized.
     followed = False  # It has waited for an identical job.
     own_mounts = (0, 0)  # How many inputs and outputs the user added; a Python task adds more.
-    label = ""
     key: str | None = None
     hit: "Result | None" = None
     document: "TaskDocument | None" = None
 
     # Its temp files.
     _productions: "Mapping[int, weakref.ref[Production]]" = MappingProxyType({})  # By output.
+    made_from: "tuple[Source, ...]" = ()  # Its inputs, as they were then.
     remakes: "Job | None" = None  # The job whose temp files this one makes again.
     remade_by: "Job | None" = None
 
@@ -70,6 +74,16 @@ class Job:
         self.task = task
         self.plan = plan
         self.number = number
+
+    def __str__(self) -> str:
+        """How messages refer to it, such as "task 3 (tag align, `bwa mem ref.fa`)"."""
+        from vinecache.memo.changes import safe_label
+
+        job = self.remakes or self
+        tag = f"tag {safe_label(job.task.tag)}, " if job.task.tag else ""
+        label = safe_label(job.label or job.plan.command)
+        shown = label if len(label) <= _SHOWN else f"{label[:_SHOWN]}..."
+        return f"task {job.number} ({tag}`{shown}`)"
 
     @property
     def settings(self) -> Any:
@@ -85,7 +99,7 @@ class Job:
 
     def produces(self, index: int, production: Production) -> None:
         """Only the temp's handles keep the production, and through it this job."""
-        production.producer = self
+        production.producer, self.made_from = self, self.sources
         self._productions = {**self._productions, index: weakref.ref(production)}
 
     def production_at(self, index: int) -> Production | None:

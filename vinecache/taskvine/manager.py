@@ -7,6 +7,7 @@ from typing import Any
 import ndcctools.taskvine as stock
 from ndcctools.taskvine import cvine
 
+from vinecache.naming.names import Unnameable
 from vinecache.taskvine.dispatcher import Dispatcher
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.locking import locked
@@ -29,39 +30,63 @@ class Manager(Serverless, Reporting):
         task = adopt(task)
         if task._number:
             raise ValueError(f"invalid task description: task {task._number} was submitted before")
-        plan = task._plan
-        plan.command = cvine.vine_task_get_command(task._task) or ""
-        job = Job(task, plan, self._next_id)
-        job.needs_library = task._library_name("get_library_required")
         task.manager = self
-        if dispatcher.memoizer:
-            dispatcher.memoizer.describe(job, self._function_buffers)
-        plain_call = isinstance(task, PythonTask) and not task._tmp_output_enabled
-        task._number = job.number
-        try:
-            if not (
-                job.facts is not None
-                and plain_call
-                and job.own_mounts == (0, 0)
-                and dispatcher.answer_at_once(job)
-            ):
-                self._finalize_noting(task, dispatcher)
-                task._state = "READY"
-                dispatcher.admit(job)
-        except BaseException:
-            task._number = 0
-            if dispatcher.memoizer:
-                dispatcher.memoizer.leave(job)
-            raise
+        if isinstance(task, PythonTask):
+            self._submit_call(task, dispatcher)
+        else:
+            self._finalize(task)
+            job = self._new_job(task)
+            self._admit(job, dispatcher.memoizer.keys.facts(task) if dispatcher.memoizer else None)
+        task._number = self._next_id
         self._next_id += 1
         self._submitted += 1
-        return job.number
+        if task.cached:
+            task._state = "DONE"
+            self._finished.add(task)
+        return task._number
 
-    def _finalize_noting(self, task: Task, dispatcher: Dispatcher) -> None:
-        plain = isinstance(task, PythonTask) and not isinstance(task, FunctionCall)
-        if dispatcher.memoizer and plain and task._fn_def[0] not in self._function_buffers:
-            dispatcher.memoizer.note_pickled(task._fn_def[0])
+    def _submit_call(self, task: PythonTask, dispatcher: Dispatcher) -> None:
+        memoizer = dispatcher.memoizer
+        facts = memoizer.keys.facts(task) if memoizer else None
+        if isinstance(facts, dict) and self._answered(task, facts, dispatcher):
+            return
+        job = self._new_job(task)
+        if not isinstance(task, FunctionCall):
+            function = task._fn_def[0]
+            job.label = getattr(function, "__qualname__", None) or type(function).__qualname__
+            if memoizer:
+                memoizer.keys.refresh_pickle(function, self._function_buffers)
         self._finalize(task)
+        self._admit(job, facts)
+
+    @staticmethod
+    def _answered(task: PythonTask, facts: dict[str, str], dispatcher: Dispatcher) -> bool:
+        assert dispatcher.memoizer is not None
+        plan, library = task._added, None
+        if task._tmp_output_enabled or (plan and (plan.inputs or plan.outputs)):
+            return False
+        if name := task._library_name("get_library_required"):
+            library = dispatcher.libraries.get(name)
+            if not (library and dispatcher.intake.names_early(library)):
+                return False
+        command = cvine.vine_task_get_command(task._task) or ""
+        return dispatcher.memoizer.answer(task, command, facts, library)
+
+    def _new_job(self, task: Task) -> Job:
+        plan = task._plan
+        job = Job(task, plan, self._next_id)
+        job.label = plan.command = cvine.vine_task_get_command(task._task) or ""
+        job.needs_library = task._library_name("get_library_required")
+        if self._dispatcher.memoizer:
+            job.own_mounts = len(plan.inputs), len(plan.outputs)
+        return job
+
+    def _admit(self, job: Job, facts: dict[str, str] | Unnameable | None) -> None:
+        dispatcher = self._dispatcher
+        if dispatcher.memoizer and facts is not None:
+            dispatcher.memoizer.enrol(job, facts)
+        job.task._number, job.task._state = job.number, "READY"
+        dispatcher.admit(job)
 
     def wait_for_tag(self, tag: str | None, timeout: Timeout = "wait_forever") -> Task | None:
         return self._take(tag, None) or self._wait(tag, None, timeout)

@@ -1,13 +1,11 @@
-"""Between TaskVine's tasks and `vinecache.memo`: what a key holds, and what a hit restores."""
+"""Between TaskVine's tasks and `vinecache.memo`: which run, and what is recorded and restored."""
 
 import contextlib
 import os
 import pickle
 import weakref
 from collections.abc import Iterator
-from typing import Any
 
-import ndcctools.taskvine as stock
 from ndcctools.taskvine import cvine
 
 from vinecache.errors import VinecacheError, one_line
@@ -23,19 +21,19 @@ from vinecache.taskvine.file import (
     Production,
     ReturnValueFile,
     TempFile,
+    UrlFile,
     signature_at,
 )
 from vinecache.taskvine.job import Job
-from vinecache.taskvine.libraries import GENERATED, Library, reachable
-from vinecache.taskvine.plan import Mount, Plan
-from vinecache.taskvine.sources import Source, document_of
-from vinecache.taskvine.task import FunctionCall, Outcome, PythonTask
+from vinecache.taskvine.keys import RETURN_VALUE, Facts, Keys
+from vinecache.taskvine.libraries import Library
+from vinecache.taskvine.producers import files_read
+from vinecache.taskvine.remaking import InputCopies
+from vinecache.taskvine.sources import Source
+from vinecache.taskvine.task import FunctionCall, Outcome, PythonTask, Task
 
-RETURN_VALUE = "/return value"  # No mount name starts with a slash.
-Facts = dict[str, str]
 MAX_CHECKED_RESPONSE = 16 << 20
 _NO_REASON = pickle.NONE + pickle.SETITEMS + pickle.STOP  # The end of {..., "Reason": None}.
-_FUTURE_TASKS = (stock.FuturePythonTask, stock.FutureFunctionCall)
 
 
 class Memoizer:
@@ -46,83 +44,40 @@ class Memoizer:
         self._leaders: dict[str, Job] = {}  # The one job in flight for each key.
         self._productions: weakref.WeakValueDictionary[tuple[str, str], Production]
         self._productions = weakref.WeakValueDictionary()
-        self._pickled: dict[Any, Facts | Unnameable] = {}
+        self._copies = InputCopies(namer)
+        self.keys = Keys(memo, namer.algorithm)
 
-    def describe(self, job: Job, function_buffers: dict[Any, Any]) -> None:
-        """Take what is gone once a Python task has been pickled."""
-        task, plan = job.task, job.plan
-        job.own_mounts = len(plan.inputs), len(plan.outputs)
-        job.label = plan.command
-        facts: Facts | Unnameable = {}
-        if isinstance(task, FunctionCall):
-            facts = self._describe_call(task)
-        elif isinstance(task, PythonTask):
-            function = task._fn_def[0]
-            job.label = getattr(function, "__qualname__", None) or type(function).__qualname__
-            facts = self._describe_python(task, function_buffers)
-        if not task._memoize:
-            facts = Unnameable("it opted out with set_memoize(False)")
-        elif task._adopted:
-            facts = Unnameable("it is a stock Task, whose environment cannot be read")
-        for mount in plan.outputs:
-            if isinstance(mount.file, PathFile) and outputs.is_device(mount.file.path):
-                facts = Unnameable(f"its output {mount.file.label} is not a file")
+    def answer(self, task: PythonTask, command: str, facts: Facts, library: Library | None) -> bool:
+        """A recorded call with no files of its own needs no job, no naming and no pickling."""
+        key = self.keys.of_call(task, command, facts, library)
+        if isinstance(key, Unnameable) or key in self._leaders:
+            return False
+        result = self.memo.reuse(key)
+        if result is None:
+            return False
+        try:
+            self._hand_over(task, result)
+        except (OSError, VinecacheError):
+            self.memo.retract(result)
+            return False
+        return True
+
+    def enrol(self, job: Job, facts: Facts | Unnameable) -> None:
         if isinstance(facts, Unnameable):
             self.memo.note_uncached(job.label, facts.reason)
         else:
             job.facts = facts
 
-    def _describe_python(self, task: PythonTask, buffers: dict[Any, Any]) -> Facts | Unnameable:
-        function, args, kwargs = task._fn_def
-        if function in buffers:
-            # TaskVine pickles a function once, with the values that its globals had then.
-            code = self.memo.fingerprinter.function(function)
-            if self._pickled.get(function) != code:
-                del buffers[function]
-        facts = self.memo.fingerprinter.call(function, _without_futures(task, args), kwargs)
-        return facts if isinstance(facts, Unnameable) else {**facts, "call": _manner(task)}
-
-    def note_pickled(self, function: Any) -> None:
-        self._pickled[function] = self.memo.fingerprinter.function(function)
-
-    def _describe_call(self, task: FunctionCall) -> Facts | Unnameable:
-        event = {**task._event, "fn_args": _without_futures(task, task._event["fn_args"])}
-        arguments = self.memo.fingerprinter.value(event)
-        if isinstance(arguments, Unnameable):
-            return arguments
-        return {"arguments": arguments, "call": _manner(task)}
-
-    def library_facts(
-        self, functions: dict[str, Any], settings: object
-    ) -> dict[str, Facts | Unnameable]:
-        """For each function of a library, as it is when the library is generated."""
-        fingerprinter = self.memo.fingerprinter
-        shared = fingerprinter.value(settings)
-        code = {name: fingerprinter.function(function) for name, function in functions.items()}
-        described: dict[str, Facts | Unnameable] = {}
-        for name in functions:
-            parts = [shared, *(code[other] for other in reachable(name, functions))]
-            if unnameable := [part for part in parts if isinstance(part, Unnameable)]:
-                described[name] = unnameable[0]
-                continue
-            facts = described[name] = {"library settings": str(shared)}
-            for other in reachable(name, functions):
-                found = code[other]
-                assert not isinstance(found, Unnameable)
-                prefix = "" if other == name else f"{other}: "
-                facts.update({prefix + part: digest for part, digest in found.items()})
-        return described
-
     def decide(self, job: Job) -> Result | Job | None:
         """Its recorded result, or an identical job to wait for, or None if it must run."""
-        document = self._document(job)
+        document = self.keys.document(job)
         key = (
             document if isinstance(document, Unnameable) else document.digest(self._namer.algorithm)
         )
         if key != job.key:
             if job.key and self._leaders.get(job.key) is job:
                 self.memo.supersede(job.key)
-            self.leave(job)
+            self._step_down(job)
             job.followed = False
         if isinstance(key, Unnameable):
             self.memo.note_uncached(job.label, key.reason)
@@ -137,68 +92,30 @@ class Memoizer:
         if job.followed and (shared := self.memo.results.lookup(key)):
             self.memo.note_shared(job.label)
             return shared
-        result = self.memo.find(key, document, job.label)
+        result = self.memo.find(key, document, job.label, _declared_as(job))
         if result is None:
             self._leaders[key] = job
         return result
 
     def leave(self, job: Job) -> None:
+        """The job has ended."""
+        self._step_down(job)
+        task = job.task
+        if (job.number or job.remakes) and not task.successful() and task.result != "cancelled":
+            how = f"exit status {task.exit_code}" if task.completed() else task.result
+            self.memo.note_outcome(job.label, f"{how}: {job.failure}" if job.failure else how)
+
+    def _step_down(self, job: Job) -> None:
         if job.key and self._leaders.get(job.key) is job:
             del self._leaders[job.key]
 
     def still_describes(self, job: Job, again: Job) -> bool:
         """Whether running `again` is running the job that was recorded."""
         job.sources, job.library = again.sources, again.library
-        document = self._document(job)
+        document = self.keys.document(job)
         return isinstance(document, TaskDocument) and (
             document.digest(self._namer.algorithm) == job.key
         )
-
-    def _document(self, job: Job) -> TaskDocument | Unnameable:
-        task, plan = job.task, job.plan
-        assert job.facts is not None
-        facts = job.facts
-        if job.library:
-            of_library = self._library_part(job.library, plan.command)
-            if isinstance(of_library, Unnameable):
-                return of_library
-            facts = {**facts, **of_library}
-        names = [RETURN_VALUE] if isinstance(task, PythonTask) else []
-        command = plan.command.replace(task._id, "") if names else plan.command
-        for mount in plan.outputs[: job.own_mounts[1]]:
-            names.append(mount.name)
-            if mount.flags & cvine.VINE_FAILURE_ONLY or isinstance(mount.file, TempFile):
-                kind = "temp" if isinstance(mount.file, TempFile) else "file"
-                facts = {**facts, f"kind of output {mount.name}": f"{kind} {mount.flags}"}
-        inputs = self._visible_inputs(job) if job.sources else ()
-        return document_of(plan, command, inputs, names, facts, task._salt)
-
-    def _visible_inputs(self, job: Job) -> Iterator[tuple[Mount, Source]]:
-        for index, (mount, source) in enumerate(zip(job.plan.inputs, job.sources, strict=True)):
-            if index < job.own_mounts[0]:
-                if source.tree:
-                    self.memo.note_tree(source.tree)
-                yield mount, source
-            elif isinstance(mount.file, TempFile):  # A future, mounted under a name made of ids.
-                yield mount._replace(name=f"/future {index - job.own_mounts[0]}"), source
-
-    def _library_part(self, library: Library, function: str) -> Facts | Unnameable:
-        plan: Plan = library.plan
-        described = library.task._functions
-        if library.task._adopted:
-            return Unnameable("its library is a stock task, whose environment cannot be read")
-        facts = described.get(function, Unnameable("no such function")) if described else {}
-        if isinstance(facts, Unnameable):
-            return facts
-        if library.digest is None:
-            inputs = zip(plan.inputs, library.sources or (), strict=True)
-            # Generated files hold paths and line numbers; the fingerprints stand in for them.
-            kept = [pair for pair in inputs if not (described and pair[0].name in GENERATED)]
-            document = document_of(plan, plan.command, kept, (), {}, library.task._salt)
-            library.digest = document.digest(self._namer.algorithm)
-        if isinstance(library.digest, Unnameable):
-            return library.digest
-        return {**facts, "library environment": library.digest}
 
     def output_key(self, job: Job, index: int) -> str:
         """The name under which the job's output at `index` is recorded."""
@@ -230,6 +147,8 @@ class Memoizer:
             if landing.path and landing.mount and not landing.mount.flags & cvine.VINE_FAILURE_ONLY
         }
         if isinstance(job.task, FunctionCall) and not _call_succeeded(job, arrived, manager):
+            if arrived[RETURN_VALUE]:  # Otherwise it was too large to look at.
+                self.memo.note_outcome(job.label, "it raised an exception")
             return False
         seconds = job.task.get_metric("time_workers_execute_last") / 1e6
         stdout = job.task.std_output or ""
@@ -258,6 +177,8 @@ class Memoizer:
             self._leaders[job.key] = job
             return False
         job.hit = result
+        if job.made_from:
+            job.made_from = self._copies.added_to(job.made_from)
         return True
 
     def note_remake(self, job: Job) -> None:
@@ -267,7 +188,7 @@ class Memoizer:
 
     def _restore(self, job: Job, result: Result, landing: outputs.Outputs) -> None:
         """Temps are only named: they are made if something needs them."""
-        task, results = job.task, self.memo.results
+        results = self.memo.results
         for index, mount in enumerate(job.plan.outputs):
             file = mount.file
             if mount.flags & cvine.VINE_FAILURE_ONLY:
@@ -287,8 +208,11 @@ class Memoizer:
                 results.restore(output, path)
                 landing.place(path, file)
             file.unmade = None
+        self._hand_over(job.task, result)
+
+    def _hand_over(self, task: Task, result: Result) -> None:
         if isinstance(task, PythonTask) and task._output_file is None:
-            value = results.read(result.outputs[RETURN_VALUE])
+            value = self.memo.results.read(result.outputs[RETURN_VALUE])
             task._output_file = ReturnValueFile(value, self._staging, task._id)
             task._fn_def = task._event = None
         task.cached = True
@@ -297,6 +221,15 @@ class Memoizer:
     def _already_there(self, file: PathFile, name: Cachename) -> bool:
         """Then it is left alone: rewriting it would have it hashed again by its consumers."""
         return os.path.exists(file.path) and self._namer.paths([file.path])[0] == name
+
+
+def _declared_as(job: Job) -> Iterator[tuple[str, str]]:
+    """The path or URL behind each of the user's inputs, for explanations."""
+    for mount in job.plan.inputs[: job.own_mounts[0]]:
+        for file in files_read([mount]):
+            if isinstance(file, PathFile | UrlFile):
+                yield mount.name, file.label
+                break
 
 
 def _call_succeeded(job: Job, arrived: dict[str, str | bytes], manager: int) -> bool:
@@ -310,17 +243,3 @@ def _call_succeeded(job: Job, arrived: dict[str, str | bytes], manager: int) -> 
     with open(response, "rb") as stream:
         stream.seek(max(0, os.fstat(stream.fileno()).st_size - len(_NO_REASON)))
         return stream.read() == _NO_REASON
-
-
-def _without_futures(task: PythonTask, args: Any) -> Any:
-    """A future among the arguments reaches the task as one of its input files."""
-    if isinstance(task, _FUTURE_TASKS):
-        return tuple(stock.VineFuture if isinstance(arg, stock.VineFuture) else arg for arg in args)
-    return args
-
-
-def _manner(task: PythonTask) -> str:
-    """How the result comes back."""
-    kind = "future" if isinstance(task, _FUTURE_TASKS) else "task"
-    form = "pickled" if task._serialize_output else "raw"
-    return f"{kind}, {form}, {'temp' if task._tmp_output_enabled else 'file'}"

@@ -57,6 +57,7 @@ class Serverless(Declaring):
         )
         if memoizer := self._dispatcher.memoizer:
             by_name = {function.__name__: function for function in functions}
-            options.pop("poncho_env", None)  # It is among the library's inputs.
-            task._functions = memoizer.library_facts(by_name, sorted(options.items()))
+            if not options.pop("poncho_env", None):  # It is among the library's inputs.
+                task._generated = len(task._plan.inputs)
+            task._functions = memoizer.keys.library_facts(by_name, sorted(options.items()))
         return task

@@ -211,14 +211,14 @@ class Resolver:
     def _buffer(self, file: BufferFile, named: bool, shared: Level) -> Source:
         if file.data is None:
             raise VinecacheError("buffer: it has no contents, and no submitted task produces it")
-        level = shared if file.size > RESEND_BYTES else file.level
+        level = shared if len(file.data) > RESEND_BYTES else file.level
         executable = file.executable(True)
         name = None
         # With a name it is staged once, where TaskVine would hold a copy in memory for each task.
         if named or shared or file.mode is not None:
             file.name = file.name or self._namer.buffer(file.data)
             name = file.name.with_executable(executable)
-        return Source(file, level, name, file.size, executable, data=file.data)
+        return Source(file, level, name, len(file.data), executable, data=file.data)
 
     @staticmethod
     def _must_probe(file: UrlFile, named: bool) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ndcctools.taskvine as stock
 from ndcctools.taskvine import cvine
@@ -37,14 +37,16 @@ class Task(stock.Task):
     _adopted = False
     _functions: dict[str, Any] | None = None  # A generated library's fingerprints, by function.
     _library: Any = None
-    _plan: Plan
+    _generated = -1  # How many of a library's inputs were made along with it.
+    _added: Plan | None = None
     _task: Any
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # Not in __init__, which TaskVine's LibraryTask skips.
-        task: Self = object.__new__(cls)
-        task._plan = Plan()
-        return task
+    @property
+    def _plan(self) -> Plan:
+        """Made on first use: a hit on a call with no files needs none."""
+        if self._added is None:
+            self._added = Plan()
+        return self._added
 
     def _set_from_dict(self, task_info: dict[str, Any], key: str) -> None:
         if key in task_info:  # TaskVine's raises and catches KeyError, 17 times a task.
@@ -130,7 +132,7 @@ class Task(stock.Task):
 
     @property
     def command(self) -> str:
-        return self._plan.command if self._number else str(super().command)
+        return (self._plan.command if self._number else "") or str(super().command)
 
     @property
     def state(self) -> str:
@@ -204,6 +206,6 @@ def adopt(task: Any) -> Task:
         if not isinstance(task, stock.Task):
             raise TypeError(f"{task!r} is not a task")
         task.__class__ = recording_subclass(task.__class__)
-        task._adopted, task._plan = True, Plan()
+        task._adopted = True
     adopted: Task = task
     return adopted
