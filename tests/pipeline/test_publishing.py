@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.project import EXAMPLE, counts
+from tests.support.project import EXAMPLE, Project, counts
 from vinecache import Namer, VinecacheError
 from vinecache.pipeline import PipelineError, load
 
@@ -96,6 +96,55 @@ def test_two_pipelines_in_one_folder_leave_each_others_results(project):
     for pipeline in (project.counting(), other, project.counting()):
         pipeline.run()
     assert project.results() == {**BOTH, "note": "1"}
+
+
+def test_a_step_name_that_another_pipeline_holds_is_refused_before_any_work(project):
+    project.counting().run()
+    other = project.counting(f"touch '{project.root}/ran'; wc -c < text > out", name="other")
+    with pytest.raises(PipelineError, match="count, total there belong to the pipeline 'pipeline'"):
+        other.run()
+    assert project.results() == BOTH and not (project.root / "ran").exists()
+    (project.root / "results").rename(project.root / "kept")
+    assert other.run().ok and project.results()["total"] == "3+7"
+    with pytest.raises(PipelineError, match="'other'"):
+        project.counting().run()
+
+
+def test_a_name_that_is_taken_during_the_run_is_refused_too(project):
+    project.write({"rival.toml": '[steps.total]\ncommand = "echo rival > out"'})
+    cache = os.environ["VINECACHE_DIR"]
+    pipeline = project.pipeline()
+    pipeline.step("total", f"VINECACHE_DIR={cache} vinecache run '{project.root}/rival.toml' > out")
+    with pytest.raises(PipelineError, match="'rival'"):
+        pipeline.run()
+    assert project.results() == {"total": "rival"}
+
+
+def test_namesakes_in_other_folders_are_other_pipelines(project, tmp_path):
+    twin = Project(tmp_path / "twin")
+    twin.write({"books/a.txt": "one two three"})
+    project.counting().run()
+    (twin.root / "results").symlink_to(project.root / "results")
+    with pytest.raises(PipelineError, match="belong to"):
+        twin.counting().run()  # The same hashes, but other books.
+    apart = twin.pipeline()
+    apart.step("note", "echo 1 > out")
+    apart.run()
+    assert project.results() == {**BOTH, "note": "1"}
+    with project.counting().last_run() as run:
+        assert list(run.hashes) == ["count", "total"]
+
+
+def test_a_step_that_two_pipelines_share_stays_until_both_drop_it(project):
+    for name in ("one", "two"):
+        project.counting(name=name).run()
+    with pytest.raises(PipelineError, match="'one'"):
+        project.counting("wc -c < text > out", name="two").run()
+    for name, left in (("two", BOTH), ("one", {})):
+        smaller = project.pipeline(name)
+        smaller.step("note", "echo 1 > out")
+        smaller.run()
+        assert project.results() == {**left, "note": "1"}
 
 
 def test_results_may_not_go_where_a_source_is(project):

@@ -37,6 +37,18 @@ def test_a_failure_exits_1_with_its_cause(project):
         "vinecache: failed: count/a.txt: exit status 4: too short\n"
         "vinecache: failed: total: not run, because count/a.txt has no result\n"
     )
+    explained = project.cli("explain").stdout
+    assert "pipeline.toml" in explained.splitlines()[0]
+    assert "exit status 4: too short" in explained
+
+
+def test_a_run_says_where_its_results_are_and_what_settled_means(project):
+    one_step(project, "grep two text > out || exit 3'''\nmissing_data_exit = 3\nversion = '''1")
+    assert project.cli("run").stdout == (
+        "count  1 ran, 1 settled  -> results/count/\n"
+        "total  1 ran             -> results/total\n"
+        "Settled: skipped for lack of data, until its input changes or arrives.\n"
+    )
 
 
 def test_a_mistake_is_one_line(project):
@@ -88,8 +100,35 @@ def test_an_interrupt_keeps_finished_work_and_leaves_nothing(project, tmp_path, 
     assert counts(load(project.root / "pipeline.toml").run())["count"] == (1, 1, 0, 0)
 
 
+def test_steps_end_with_a_run_that_is_killed(project, tmp_path):
+    project.write(
+        {
+            "pipeline.toml": f"""
+[steps.command]
+operational = {{ home = "{project.root}" }}
+command = 'trap "" HUP IO TERM; sleep 600 & touch "$home/pids/$$" "$home/pids/$!"; wait'
+[steps.function]
+operational = {{ home = "{project.root}" }}
+function = "steps:hang"
+""",
+            "steps.py": "import os, time\n"
+            "def hang(home): open(f'{home}/pids/{os.getpid()}', 'w'); time.sleep(600)",
+        }
+    )
+    pids = project.root / "pids"
+    pids.mkdir()
+    with project.start("run", "-j2", env={**os.environ, "TMPDIR": str(tmp_path)}) as process:
+        try:
+            wait_until(lambda: len(os.listdir(pids)) == 3)
+            assert all(map(is_running, os.listdir(pids)))
+        finally:
+            process.kill()
+    wait_until(lambda: not any(map(is_running, os.listdir(pids))))
+    assert not project.results()
+
+
 def test_the_next_run_clears_the_folder_of_a_killed_run_only(project, tmp_path, monkeypatch):
-    one_step(project, 'touch "$home/started"; while test -e text; do sleep 0.02; done', "slow.toml")
+    one_step(project, 'touch "$home/started"; sleep 600', "slow.toml", results="slow")
     scratch = tmp_path / "scratch"
     (scratch / "mine").mkdir(parents=True)
     monkeypatch.setenv("TMPDIR", str(scratch))

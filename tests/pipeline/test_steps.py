@@ -97,11 +97,14 @@ def test_names_values_and_inputs_come_through_unharmed(project, port, monkeypatc
     pipeline.step("linked", "ln -s model/weights out", resources=["model"])
     pipeline.step("leak", "echo $UNDECLARED | cat > out")
     pipeline.step("lazy", "true")
-    # Each exits with 0. The first buries the shell's message under later output.
-    pipeline.step("long", "cat $(seq -f %0999g 7000) | wc -l > out; seq 9000")
+    # It exits with 0, and buries the shell's message under later output.
+    pipeline.step("long", "cat $(seq -f %0999g 7000) > out && sync; seq 9000")
     pipeline.step("typo", "catt /dev/null | wc -l > out")
     pipeline.step("absent", "cat < txet | wc -l > out")
-    pipeline.step("settles", "exit 9", missing_data_exit=9)
+    pipeline.step("piped", "sh -c 'echo broke >&2; exit 4' | sort > out")
+    pipeline.step("inner", "echo $(sh -c 'exit 5') > out")
+    pipeline.step("cut", "yes | head -1 > out")
+    pipeline.step("settles", "sh -c 'exit 9' | cat > out", missing_data_exit=9)
     pipeline.step("raises", lambda: 1 / 0)
     pipeline.step("dies", lambda: os._exit(0))
     report = pipeline.run(port=port)
@@ -115,6 +118,8 @@ def test_names_values_and_inputs_come_through_unharmed(project, port, monkeypatc
     assert failures.pop("dies")
     assert failures == {
         "lazy": "it wrote no file or directory called out",
+        "piped": "exit status 4 in part 1 of a pipe: broke",
+        "inner": "exit status 5 in a subshell",
         "raises": "ZeroDivisionError: division by zero",
     }
     assert report.settled == [("settles", "", "missing_data: exit status 9")]
@@ -126,6 +131,7 @@ def test_names_values_and_inputs_come_through_unharmed(project, port, monkeypatc
         "values": f'{HOSTILE}|true|[1, "é"]|0.5|postgres:///a|{{"columns": ["x"]}}|ran|',
         "tree/é/a\nb": "1",
         "linked": "w",
+        "cut": "y",
     }
     assert os.readlink(project.root / "results/tree/link") == "é"
     assert (project.root / "results/tree/é/empty").is_dir()

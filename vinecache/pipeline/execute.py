@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from vinecache.errors import ChangedError, VinecacheError, one_line
 from vinecache.memo.results import Results
-from vinecache.pipeline import logs, sandbox
+from vinecache.pipeline import logs, sandbox, shell
 from vinecache.pipeline.interrupts import Interrupts
 from vinecache.pipeline.model import OUTPUT, PipelineError
 from vinecache.pipeline.plan import Node, Plan
@@ -177,6 +177,7 @@ class Executor:
         step, key = stale.node.step, stale.record.key
         folder, status, seconds = finished
         output = f"{folder}/{WORK}/{OUTPUT}"
+        status, place = shell.first_fault(folder) or (status, "")
         is_command = isinstance(step.task, str)
         settles = status == (step.missing_data_exit if is_command else MISSING_DATA_STATUS)
         would_stand = is_command and (status == 0 or settles)
@@ -186,7 +187,11 @@ class Executor:
             return State.FAILED, "", f"it wrote no file or directory called {OUTPUT} {said}".strip()
         if status and not settles:
             how = f"killed: {signal.strsignal(-status)}" if status < 0 else f"exit status {status}"
+            if place:
+                how += f" in {place}"
             cause = ": ".join(filter(None, [how if is_command or status < 0 else "", said]))
+            if place and status == 1 and not said:
+                cause += f"; {shell.HOW_TO_ALLOW}"
             return State.FAILED, "", cause or "its process ended"
         if path := stale.node.edited():  # The function may have imported it only now.
             return State.FAILED, "", f"{path} was edited during the run"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from vinecache.naming.algorithms import digest_of
 from vinecache.naming.documents import canonical
 from vinecache.pipeline.model import PipelineError, Step, unknown
+from vinecache.pipeline.shell import RULES
 
 ALGORITHM = "blake3"
 
@@ -98,6 +99,7 @@ def _resolve_step(
     is_command = isinstance(step.task, str)
     document = {
         "command": step.task if is_command else None,
+        "shell": RULES if is_command else None,
         # The parts' labels hold the names of functions and modules, which move no hash.
         "function": None if is_command else sorted(identities.functions[name].values()),
         "version": step.version,

@@ -1,9 +1,11 @@
-"""Running jobs on this machine's cores. Each is in a process group of its own."""
+"""Running jobs on this machine's cores. Each is in a process group that ends with the run."""
 
 import contextlib
+import fcntl
 import json
 import os
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,15 +13,48 @@ import tempfile
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-from vinecache.pipeline import sandbox
+from vinecache.errors import VinecacheError
+from vinecache.pipeline import sandbox, shell
 from vinecache.pipeline.model import OUTPUT
 from vinecache.pipeline.sandbox import LOG, WORK, Finished, Job, Mount
 from vinecache.store.objects import SEAL_TIMES
 
-Process = subprocess.Popen[bytes]
-
 _SERVE = "from vinecache.pipeline.call import serve; serve()"
+
+
+class Process(subprocess.Popen[bytes]):
+    """The leader of a group that Linux kills if we die. It must wait for its first line of input.
+
+    When one end of a pipe closes, Linux signals the owner of the other, and we hold both.
+    """
+
+    def __init__(self, arguments: list[str], **options: Any) -> None:
+        super().__init__(
+            arguments, stdin=subprocess.PIPE, bufsize=0, start_new_session=True, **options
+        )
+        self._lifeline = os.pipe()
+        for end in self._lifeline:
+            fcntl.fcntl(end, fcntl.F_SETOWN, -self.pid)
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+    def tell(self, line: str) -> None:
+        assert self.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self.stdin.write(line.encode() + b"\n")
+
+    def kill(self) -> None:
+        """With whatever it left running in the background."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        with self:
+            self.kill()
+        for end in self._lifeline:
+            os.close(end)
 
 
 class LocalRunner:
@@ -28,6 +63,7 @@ class LocalRunner:
         self._environment = {
             name: os.environ[name] for name in sandbox.INHERITED if name in os.environ
         } | sandbox.FIXED
+        self._bash = shutil.which("bash")
         self._copies = _ResourceCopies(scratch)
         self._waiters = ThreadPoolExecutor(self.capacity)
         self._finished: queue.SimpleQueue[Finished] = queue.SimpleQueue()
@@ -41,17 +77,18 @@ class LocalRunner:
     def start(self, job: Job) -> None:
         if job.command is None:
             process = self._interpreter()
+        elif not self._bash:
+            raise VinecacheError(shell.NEEDS_BASH)
         else:
             with open(f"{job.folder}/{LOG}", "ab", buffering=0) as log:
-                process = subprocess.Popen(
-                    [*sandbox.SHELL, job.command],
+                process = Process(
+                    [os.path.abspath(self._bash), *shell.arguments(job.command)],
                     cwd=f"{job.folder}/{WORK}",
                     env={**self._environment, **job.variables},
-                    stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    start_new_session=True,
                 )
+        process.tell(json.dumps(job.folder))
         self._running[job.folder] = job, process
         self._waiters.submit(self._wait, job.folder, process)
 
@@ -64,7 +101,7 @@ class LocalRunner:
         if process.returncode is None:
             self._interpreters.append(process)
         else:
-            _end(process)
+            process.close()
         # An output that is a link may lead into a resource.
         if not os.path.islink(f"{job.folder}/{WORK}/{OUTPUT}"):
             for parameter, mount in job.resources.items():
@@ -74,10 +111,10 @@ class LocalRunner:
     def close(self) -> list[Finished]:
         processes = [process for _, process in self._running.values()] + self._interpreters
         for process in processes:
-            _kill(process)
+            process.kill()
         self._waiters.shutdown()
         for process in processes:
-            _end(process)
+            process.close()
         last = [self._finished.get() for _ in self._running]
         return [finished for finished in last if finished.status == 0]
 
@@ -85,36 +122,20 @@ class LocalRunner:
         if self._interpreters:
             return self._interpreters.pop()
         package_root = __file__.rsplit("/", 3)[0]
-        return subprocess.Popen(
+        return Process(
             [sys.executable, "-BPc", f"import sys; sys.path.append({package_root!r}); {_SERVE}"],
             env=self._environment,
-            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            bufsize=0,
-            start_new_session=True,
         )
 
     def _wait(self, folder: str, process: Process) -> None:
         start = time.monotonic()
-        if process.stdin and process.stdout:
-            with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(json.dumps(folder).encode() + b"\n")
+        if process.stdout:
             reply = process.stdout.readline()
             status = int(reply) if reply else min(process.wait(), 0) or 1
         else:
             status = process.wait()
         self._finished.put(Finished(folder, status, time.monotonic() - start))
-
-
-def _kill(process: Process) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-
-
-def _end(process: Process) -> None:
-    """With whatever it left running in the background."""
-    with process:
-        _kill(process)
 
 
 class _ResourceCopies:

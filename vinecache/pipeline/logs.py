@@ -8,11 +8,10 @@ TAIL = 16 << 10
 _BLOCK = 1 << 20
 _LONGEST_COMPLAINT = 500
 
-# In the words of dash, bash and busybox. The first may also come from a script that a step calls.
+# The first may also come from a script that a step calls.
 _COMPLAINT = re.compile(
-    rb": Argument list too long$|/bin/sh: .{0,400}"
-    rb"(not found|parameter not set|unbound variable|No such file( or directory)?|no such file"
-    rb"|Permission denied)$",
+    rb": Argument list too long$|bash: .{0,400}"
+    rb"(not found|unbound variable|No such file or directory|Permission denied)$",
     re.MULTILINE,
 )
 
@@ -29,7 +28,7 @@ def tail(path: str) -> str:
 def shell_complaint(path: str) -> str:
     """The line in which the shell says that it could not start a part of the command, if any.
 
-    In `a | b` and `a; b` the exit status does not show that, and not every sh has `pipefail`.
+    No exit status shows that in `if a`, `a && b; c` or `a &`.
     """
     text = b""
     with open(path, "rb") as stream:

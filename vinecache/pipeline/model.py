@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from vinecache.errors import VinecacheError
 from vinecache.naming.documents import MAX_NESTING
+from vinecache.pipeline.shell import OWN_VARIABLES
 
 OUTPUT = "out"
 USES = ("entity", "structure")
@@ -156,6 +157,8 @@ def _check_parameters(key: str, step: Step) -> None:
 def check_variable(key: str, name: str, value: object) -> None:
     if not (name.isascii() and name.isidentifier()):
         raise PipelineError(f"{key}: a command cannot read this variable; use A-Z, a-z, 0-9 and _")
+    if re.fullmatch(OWN_VARIABLES, name):
+        raise PipelineError(f"{key}: bash sets a variable of that name itself; choose another")
     if isinstance(value, str) and "\0" in value:
         raise PipelineError(f"{key}: an environment variable cannot hold a NUL")
 

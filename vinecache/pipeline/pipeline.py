@@ -11,9 +11,9 @@ from vinecache.naming.namer import Namer
 from vinecache.naming.names import Unnameable
 from vinecache.pipeline import model
 from vinecache.pipeline.hashes import ALGORITHM, Identities, digest, resolve
+from vinecache.pipeline.layout import Layout
 from vinecache.pipeline.model import PipelineError, Resource, Step, unknown
 from vinecache.pipeline.plan import Node, Plan
-from vinecache.pipeline.publish import Layout
 from vinecache.pipeline.reader import Run
 from vinecache.pipeline.report import Report
 from vinecache.pipeline.run import Options, run
@@ -37,10 +37,11 @@ class Pipeline:
         upstream: "Pipeline | None" = None,
         cache_dir: StrPath | None = None,
     ) -> None:
-        if "/" in model.text("name", name):
-            raise PipelineError(f"name: {name!r} may not hold a '/'")
+        if "/" in model.text("name", name) or name in (".", ".."):
+            raise PipelineError(f"name: {name!r} cannot be the name of a file")
+        self.name = name
         self.root = os.path.abspath(root)
-        self.layout = Layout(self._absolute(results), name)
+        self.layout = Layout.of(self._absolute(results), self.root, name)
         if upstream and upstream.layout == self.layout:
             raise PipelineError(f"name: the upstream pipeline is also called {name!r}")
         self.structure = model.plain("structure", structure)
@@ -144,7 +145,9 @@ class Pipeline:
             forced = frozenset(self.steps)
         if jobs is not None and jobs < 1:
             raise PipelineError("jobs: must be at least 1")
-        return run(self.plan, self.layout, self.cache_dir, Options(port, jobs, forced, dry_run))
+        title = self.files[0] if self.files else f"pipeline {self.name}"
+        options = Options(port, jobs, forced, dry_run, title)
+        return run(self.plan, self.layout, self.cache_dir, options)
 
     def last_run(self) -> Run:
         """The run that was last published, by any process."""

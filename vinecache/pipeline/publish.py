@@ -12,35 +12,22 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import IO
 
 from vinecache.memo.results import Results
 from vinecache.naming.namer import Namer
 from vinecache.naming.names import Cachename
+from vinecache.pipeline.layout import PARTIAL, Layout, replacing
 from vinecache.pipeline.ledger import Ledger
+from vinecache.pipeline.owners import Owners
+from vinecache.pipeline.plan import Plan
 from vinecache.pipeline.records import State, chunks, label
 from vinecache.pipeline.stored import copy_out
 from vinecache.pipeline.survey import FOLDER, LINK, contents, survey
 
 log = logging.getLogger("vinecache")
 
-_PARTIAL = ".vinecache-partial-"
-
 Placed = dict[str, str]  # Path below the results folder -> content name, FOLDER or LINK + text.
-
-
-class Layout(NamedTuple):
-    results: str
-    pipeline: str
-
-    @property
-    def state(self) -> str:
-        parent, name = os.path.split(self.results)
-        return f"{parent}/.vinecache/v1/{name}"
-
-    @property
-    def ledger(self) -> str:
-        return f"{self.state}/{self.pipeline}.jsonl"
 
 
 class Publisher:
@@ -52,7 +39,7 @@ class Publisher:
         self._results = results
         self._real_folders: set[str] = {""}
 
-    def publish(self, stream: IO[bytes]) -> None:
+    def publish(self, plan: Plan, stream: IO[bytes]) -> None:
         """Make the results folder match the ledger in `stream`, then publish the ledger."""
         ledger = Ledger(stream)
         os.makedirs(self._lists, exist_ok=True)
@@ -61,28 +48,24 @@ class Publisher:
             # Where locks do not work, runs may mix in the results folder until the next repairs it.
             with contextlib.suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_EX)
+            owners = Owners(self._layout, plan)
             for folder in (self._root, self._layout.state):
                 for name in os.listdir(folder):
-                    if name.startswith(_PARTIAL):
+                    if name.startswith(PARTIAL):
                         os.unlink(f"{folder}/{name}")
-            for step in set(os.listdir(self._lists)) - set(ledger.hashes):
-                owner, placed = self._read_list(step)
-                if owner == self._layout.pipeline:
-                    self._remove(placed)
+            for step in owners.abandoned():
+                self._remove(self._read_list(step))
+                with contextlib.suppress(FileNotFoundError):
                     os.unlink(f"{self._lists}/{step}")
+            owners.save()
             for step in ledger.hashes:
                 self._publish_step(step, ledger)
             stream.seek(0)
-            with self._rewriting(self._layout.ledger) as copy:
+            with self._layout.rewriting(self._layout.ledger) as copy:
                 shutil.copyfileobj(stream, copy, 1 << 20)
 
-    @contextlib.contextmanager
-    def _rewriting(self, path: str) -> Iterator[IO[bytes]]:
-        with _replacing(path, self._layout.state) as partial, open(partial, "wb") as stream:
-            yield stream
-
     def _publish_step(self, step: str, ledger: Ledger) -> None:
-        owner, placed = self._read_list(step)
+        placed = self._read_list(step)
         wanted: Placed = {}
         held = set()
         for record in ledger.records(step):
@@ -107,18 +90,17 @@ class Publisher:
         for path in wrong:
             self._clear_way(path, wanted[path], placed)
         listed = wanted | kept if kept else wanted
-        if listed != placed or owner != self._layout.pipeline:
-            with self._rewriting(f"{self._lists}/{step}") as stream:
-                stream.write(json.dumps([self._layout.pipeline, listed]).encode())
+        if listed != placed:
+            with self._layout.rewriting(f"{self._lists}/{step}") as stream:
+                stream.write(json.dumps(listed).encode())
         self._place(step, ledger, {path: wanted[path] for path in wrong})
 
-    def _read_list(self, step: str) -> tuple[str, Placed]:
+    def _read_list(self, step: str) -> Placed:
         try:
             with open(f"{self._lists}/{step}", "rb") as stream:
-                owner, placed = json.load(stream)
-            return owner, dict(placed)
+                return dict(json.load(stream))
         except (FileNotFoundError, ValueError, TypeError):
-            return "", {}
+            return {}
 
     def _differing(self, expected: Placed) -> Iterator[str]:
         files = []
@@ -195,12 +177,12 @@ class Publisher:
             for entity, record in ledger.find(step, chunk).items():
                 path = label(step, entity)
                 if record.output.startswith("file-"):
-                    with _replacing(f"{self._root}/{path}", self._root) as partial:
+                    with replacing(f"{self._root}/{path}", self._root) as partial:
                         copy_out(self._results, {partial: record})
                     del missing[path]
         for path, what in missing.items():  # What lies inside trees.
             if what != FOLDER:
-                with _replacing(f"{self._root}/{path}", self._root) as partial:
+                with replacing(f"{self._root}/{path}", self._root) as partial:
                     if what.startswith(LINK):
                         os.symlink(what.removeprefix(LINK), partial)
                     else:
@@ -210,15 +192,3 @@ class Publisher:
 def _parents(path: str) -> list[str]:
     """Outermost first."""
     return list(itertools.accumulate(path.split("/")[:-1], "{}/{}".format))
-
-
-@contextlib.contextmanager
-def _replacing(path: str, folder: str) -> Iterator[str]:
-    partial = f"{folder}/{_PARTIAL}{os.urandom(8).hex()}"
-    try:
-        yield partial
-        os.replace(partial, path)
-    except BaseException:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(partial)
-        raise

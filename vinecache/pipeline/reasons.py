@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from vinecache.memo import changes
-from vinecache.memo.history import History, Journal, Progress, Ran
+from vinecache.memo.history import Failed, History, Journal, Progress, Ran
 from vinecache.naming.documents import TaskDocument
 from vinecache.pipeline.hashes import digest
 from vinecache.pipeline.plan import Node
@@ -46,21 +46,28 @@ def entity_change(before: Record | None, parameters: Sequence[str], inputs: Sequ
         return "its inputs have arrived"
     triples = zip(parameters, before.inputs, inputs, strict=True)
     if changed := [parameter for parameter, old, new in triples if old != new]:
-        return f"input {', '.join(changed)} changed"
+        return f"input {changes.some(changed)} changed"
     if before.state in (State.FAILED, State.HELD):
         return f"retry after: {before.reason}"
     return "its record is gone or cannot be read"
 
 
-def note_in_history(report: Report, cache_dir: str) -> None:
+def note_in_history(report: Report, cache_dir: str, title: str) -> None:
     history = History(cache_dir)
     history.prune()
-    journal = Journal(history)
+    journal = Journal(history, title)
     journal.write(Progress(hits=[""] * sum(counts.cached for counts in report.steps.values())))
     for chunk in chunks(report.work):
         journal.write(
             *(
                 Ran("", changes.safe_label(label(step, entity)), changes.printable(reason), {})
+                for step, entity, reason in chunk
+            )
+        )
+    for chunk in chunks(report.failures):
+        journal.write(
+            *(
+                Failed(changes.safe_label(label(step, entity)), changes.safe_label(reason))
                 for step, entity, reason in chunk
             )
         )

@@ -13,7 +13,7 @@ import time
 from typing import Any
 
 from vinecache.errors import VinecacheError
-from vinecache.pipeline import sandbox
+from vinecache.pipeline import sandbox, shell
 from vinecache.pipeline.model import OUTPUT
 from vinecache.pipeline.sandbox import LOG, WORK, Finished, Job
 
@@ -121,7 +121,7 @@ if [ $status != 0 ] || [ ! -e used/{OUTPUT} ]; then :
 elif [ -L used/{OUTPUT} ]; then cp -RH used/{OUTPUT} {WORK}/{OUTPUT}
 else mv used/{OUTPUT} {WORK}/{OUTPUT}
 fi
-tar -cf out.tar status {LOG} {WORK}
+tar -cf out.tar status {LOG} {WORK} $([ ! -e {shell.FAULT} ] || echo {shell.FAULT})
 """
 
 
@@ -134,5 +134,7 @@ def _inner_script(job: Job) -> str:
         lines.append(f"if [ -x {ours} ]; then set -- {ours}; else set -- python3; fi")
         lines.append(f'exec "$1" -BPc {shlex.quote(_CALL)}')
     else:
-        lines.append(f"cd {WORK} && exec {shlex.join([*sandbox.SHELL, job.command])}")
+        lacking = f'echo "$(uname -n): {shell.NEEDS_BASH}"; exit 127'
+        lines.insert(0, f'set -- "$(command -v bash)"; [ "$1" ] || {{ {lacking}; }}')
+        lines.append(f'cd {WORK} && echo | "$1" {shlex.join(shell.arguments(job.command))}')
     return "\n".join(lines) + "\n"

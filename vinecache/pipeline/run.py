@@ -11,9 +11,11 @@ from vinecache.pipeline.evaluate import Evaluation
 from vinecache.pipeline.execute import Executor
 from vinecache.pipeline.hashes import ALGORITHM
 from vinecache.pipeline.interrupts import Interrupts
+from vinecache.pipeline.layout import Layout
 from vinecache.pipeline.ledger import Ledger
+from vinecache.pipeline.owners import Owners
 from vinecache.pipeline.plan import Plan
-from vinecache.pipeline.publish import Layout, Publisher
+from vinecache.pipeline.publish import Publisher
 from vinecache.pipeline.reasons import note_in_history
 from vinecache.pipeline.records import State
 from vinecache.pipeline.report import Report
@@ -29,6 +31,7 @@ class Options(NamedTuple):
     jobs: int | None
     forced: frozenset[str]
     dry_run: bool
+    title: str  # For `vinecache explain`.
 
 
 def run(
@@ -39,6 +42,7 @@ def run(
         stack.enter_context(interrupts.caught())
         namer = stack.enter_context(contextlib.closing(Namer(cache_dir, ALGORITHM)))
         plan = make_plan(namer)
+        Owners(layout, plan)  # Refuses now what publishing would refuse after all the work.
         results = stack.enter_context(contextlib.closing(Results(cache_dir, ALGORITHM)))
         previous = stack.enter_context(contextlib.closing(Ledger.open(layout.ledger)))
         attempts = Attempts()
@@ -67,7 +71,7 @@ def run(
                 stream.truncate()
                 plan = make_plan(namer)
         attempts.outcomes.clear()
-        Publisher(layout, namer, results).publish(stream)
+        Publisher(layout, namer, results).publish(plan, stream)
         with contextlib.suppress(OSError):
-            note_in_history(report, cache_dir)
+            note_in_history(report, cache_dir, options.title)
         return report

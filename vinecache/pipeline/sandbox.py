@@ -30,7 +30,6 @@ INHERITED = (
     "VIRTUAL_ENV",
 )
 FIXED = {"LANG": "C.UTF-8"}
-SHELL = ("/bin/sh", "-u", "-c", "--")  # -u: a variable that was not declared is an error.
 
 MISSING_DATA_STATUS = 66  # Of a function that raised MissingData.
 
