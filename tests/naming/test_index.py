@@ -168,6 +168,35 @@ def test_a_locked_index_costs_only_time(root):
     assert hashed_by_a_new_namer(root) == 0
 
 
+def test_a_child_forked_while_a_thread_writes_can_use_the_index(tmp_path):
+    code = """
+import os, sys, threading
+from vinecache.naming import index
+writing, forked = threading.Event(), threading.Event()
+
+def slowly(connection, real=index._bytes_used):
+    if not writing.is_set():
+        writing.set()
+        forked.wait(0.3)
+    return real(connection)
+
+index._bytes_used = slowly
+rows = index.Index(sys.argv[1])
+rows.put(b"parent", 1)
+(writer := threading.Thread(target=rows.flush)).start()
+writing.wait()
+if not os.fork():
+    rows.put(b"child", 2)
+    rows.flush()
+    os._exit(0)
+forked.set()
+os.wait()
+writer.join()
+"""
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+    assert Index(str(tmp_path)).get([b"parent", b"child"]) == {b"parent": 1, b"child": 2}
+
+
 def test_without_a_cache_folder_a_namer_still_remembers(root):
     namer = Namer(root / "a" / "cache")
     assert {str(namer.path(root)) for _ in range(2)} == {reference_name(root)}

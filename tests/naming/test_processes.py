@@ -1,18 +1,20 @@
 """Large work goes to helper processes, which cannot harm the caller."""
 
 import os
+import shlex
 import subprocess
 import sys
 import time
 
 import pytest
 
-from tests.support.disks import build
+from bench.inputs import evict
+from tests.support.disks import Link, Program, build, other_file_system
 from tests.support.trees import reference_name
 from vinecache.errors import ChangedError
 from vinecache.naming.batch import Hashing
 from vinecache.naming.files import HUGE, SMALL, examine
-from vinecache.naming.processes import cores, spread
+from vinecache.naming.processes import Helper, blocks_read, cores, spread
 from vinecache.naming.scan import Scan
 from vinecache.naming.stamps import LOCAL
 
@@ -70,6 +72,42 @@ print(len(open(f"/proc/self/task/{os.getpid()}/children").read()))
     assert script(tmp_path, prelude, code) == ["0", "1", "2", "3", "0"]
 
 
+def test_helpers_run_the_callers_vinecache_and_not_one_earlier_on_its_path(tmp_path):
+    build(tmp_path / "other", {"vinecache": {"__init__.py": b""}})
+    (tmp_path / "jobs.py").write_text("def where(): yield __import__('vinecache').__file__")
+    code = """
+import os, sys, jobs, vinecache.naming.processes as processes
+sys.path.insert(0, os.path.abspath("other"))
+with processes.Helper(jobs.where, (), (), fork=False) as helper:
+    print(list(helper) == list(jobs.where()))
+"""
+    assert script(tmp_path, "", code) == ["True"]
+
+
+def test_a_fork_that_holds_a_helpers_input_open_does_not_stall_it(monkeypatch):
+    held = []
+
+    def popen(*arguments, real=subprocess.Popen, **options):
+        process = real(*arguments, **options)
+        held.append(os.dup(process.stdin.fileno()))
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", popen)
+    with Helper(shlex.split, ("a b",), (), fork=False) as helper:
+        assert list(helper) == ["a", "b"]
+    os.close(*held)
+
+
+def test_a_bundled_program_is_not_started_again_as_a_helper(tmp_path):
+    build(tmp_path / "program", Program(b"#!/bin/sh\ntouch again"))
+    code = """
+import os, sys, time, vinecache.naming.processes as processes
+sys.frozen, sys.executable = True, "./program"
+print(len(processes.spread(time.sleep, [(0.05,)] * 4, [1] * 4)), os.path.exists("again"))
+"""
+    assert script(tmp_path, THREAD, code) == ["4", "False"]
+
+
 def test_small_work_starts_no_process():
     assert spread(os.getpid, [()] * 2, [1e-5] * 2) == [os.getpid()] * 2
 
@@ -116,6 +154,26 @@ namer.progress = truncate
 print(namer.path("big") == namer.buffer(b"xxx"))
 """
     assert script(tmp_path, prelude, code) == ["True"]
+
+
+def test_a_sparse_file_is_named_and_stays_sparse_also_on_tmpfs(tmp_path):
+    with other_file_system(tmp_path) as memory:
+        for folder in (tmp_path, memory):
+            os.truncate(build(folder / "sparse", b"head"), HUGE + 5)
+            code = f"import vinecache; print(vinecache.Namer().path('{folder}/sparse'))"
+            assert script(tmp_path, "", code) == [reference_name(folder / "sparse")]
+            assert (folder / "sparse").stat().st_blocks < 100
+
+
+@pytest.mark.system  # Needs a real disk.
+def test_a_tree_that_must_come_from_the_disk_gets_the_reference_name(tmp_path, namer):
+    files = {f"f{number}": b"%d" % number for number in range(300)}
+    build(tmp_path, files | {"f2-link": Link(b"gone"), "f2-large": bytes(SMALL + 1)})
+    evict(tmp_path)
+    before = blocks_read()
+    name = namer.path(tmp_path)
+    assert blocks_read() > before
+    assert str(name) == reference_name(tmp_path)
 
 
 def test_a_file_that_will_not_hold_still_is_an_error(tmp_path, namer):

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -183,6 +183,28 @@ def test_another_tree_at_the_same_path_is_seen_and_then_watched(root, namer, mov
         build(root, {"other": b"tree"})
         assert str(namer.path(root)) == reference_name(root)
         assert daemons_name(root) == reference_name(root)
+
+
+def test_after_a_tree_was_read_probes_are_made_ahead_and_writers_kept_in_mind(root):
+    names = [f"many/{number}" for number in range(1500)]
+    build(root / "many", dict.fromkeys(map(os.path.basename, names), b"1"))
+    next_tick()
+    hashing = Hashing("blake3", Index(cache_dir()))
+    scan = WatchedScan(bytes(root), lambda: 10_000)
+    with closing(scan), open(root / "a", "r+b") as stream, mmap.mmap(stream.fileno(), 0) as mapping:
+        for _ in range(3):
+            scan.catch_up(hashing)
+        scan.save(hashing)
+        for name in ("a", *names):
+            (root / name).read_bytes()
+        mapping[0] += 1
+        scan.read_events()
+        assert scan.is_slower_than_a_sweep and not scan.is_idle
+        scan.work_ahead(hashing)
+        assert not scan.is_slower_than_a_sweep
+        mapping[0] += 1
+        scan.catch_up(hashing)
+        assert str(scan.tree(scan.root, "blake3").name) == reference_name(root)
 
 
 def test_a_watched_tree_recovers_from_an_entry_that_has_no_name(root, namer):

@@ -1,13 +1,14 @@
 """Hashing one file, which may be huge, and may change meanwhile."""
 
 import os
+import resource
 import stat
 from collections.abc import Callable, Iterator
 
 from vinecache.errors import ChangedError, VinecacheError
 from vinecache.naming.algorithms import constructor, parallel_hasher
 from vinecache.naming.processes import Helper, can_fork, cores
-from vinecache.naming.stamps import READ, UNTRUSTED, is_settled, stamp_fields, stamp_of
+from vinecache.naming.stamps import READ, UNTRUSTED, is_settled, stamp_fields, stamp_of, storage_of
 from vinecache.settings import StrPath
 
 SMALL = 256 << 10  # Up to here, a file is read in one call.
@@ -46,7 +47,7 @@ def examine(
             settled = storage != UNTRUSTED and is_settled(
                 descriptor, before.st_ctime_ns, storage, _patience(before.st_size)
             )
-            found = _mapped(descriptor, before, algorithm, advance) if alone else None
+            found = _mapped(path, descriptor, before, algorithm, advance) if alone else None
             found = found or _read(descriptor, before.st_size, algorithm, advance)
             still = stamp_fields(os.fstat(descriptor)) == stamp_fields(before)
         except OSError as error:
@@ -91,7 +92,7 @@ def _read(descriptor: int, size: int, algorithm: str, advance: Advance | None) -
 
 
 def _mapped(
-    descriptor: int, info: os.stat_result, algorithm: str, advance: Advance | None
+    path: bytes, descriptor: int, info: os.stat_result, algorithm: str, advance: Advance | None
 ) -> tuple[bytes, int] | None:
     """Hash without copying, in a helper: a mapped file that shrinks kills its reader with SIGBUS.
 
@@ -100,8 +101,8 @@ def _mapped(
     size = info.st_size
     if size < HUGE or (size < _WORTH_AN_INTERPRETER and not can_fork()):
         return None
-    if info.st_blocks * 1024 < size:  # Sparse. On tmpfs, a mapping fills the holes that it reads.
-        return None
+    if info.st_blocks * 1024 < size and storage_of(path) == UNTRUSTED:
+        return None  # Sparse, and maybe on tmpfs, where a mapping fills the holes that it reads.
     constructor(algorithm)  # Imported once here, not in every fork.
     try:
         helper = Helper(_hash_windows, (descriptor, size, algorithm), (descriptor,), can_fork())
@@ -118,7 +119,6 @@ def _mapped(
 
 def _hash_windows(descriptor: int, size: int, algorithm: str) -> Iterator[int | bytes]:
     import mmap
-    import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     hasher = parallel_hasher(algorithm, cores())

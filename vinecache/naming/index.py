@@ -34,6 +34,10 @@ _RENEWAL = 7 * 86400  # A row that is read at this age is written again, to outl
 _BATCH = 500
 _HOST = os.fsencode(os.uname().nodename)
 
+# One for all databases, and held across a fork. SQLite notes a process's file locks in its memory,
+# so the child of a fork made in mid-transaction would find the database locked for ever.
+_lock = threading.RLock()
+
 
 class Index:
     """Plain data by key. For many threads and processes at once."""
@@ -82,12 +86,11 @@ class _Database:
         if self._connection:
             _inherited.append(self._connection)
         self._connection = None
-        self._lock = threading.RLock()
         self._unwritten: dict[bytes, bytes] = {}
         self._due = 0.0
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
-        with self._lock:
+        with _lock:
             rows = {key: self._unwritten[key] for key in keys if key in self._unwritten}
             wanted = [key for key in keys if key not in rows]
 
@@ -112,11 +115,11 @@ class _Database:
         return found
 
     def put(self, key: bytes, row: bytes) -> None:
-        with self._lock:
+        with _lock:
             self._unwritten[key] = row
 
     def flush(self, only_if_due: bool) -> None:
-        with self._lock:
+        with _lock:
             if not self._unwritten:
                 return
             now = time.monotonic()
@@ -128,7 +131,7 @@ class _Database:
                 self._unwritten.clear()
 
     def close(self) -> None:
-        with self._lock:
+        with _lock:
             if os.path.isdir(self._folder):  # Or we would bring back a folder that was removed.
                 self.flush(only_if_due=False)
             self._disconnect()
@@ -213,9 +216,22 @@ _databases: weakref.WeakSet[_Database] = weakref.WeakSet()
 _inherited: list[sqlite3.Connection] = []
 
 
-def _after_fork() -> None:
+def _before_fork() -> None:
+    _lock.acquire(timeout=_REST)  # A hung mount must not hang the caller's forks.
+
+
+def _after_fork_in_parent() -> None:
+    with suppress(RuntimeError):
+        _lock.release()
+
+
+def _after_fork_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
     for database in _databases:
         database.start_afresh()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+)

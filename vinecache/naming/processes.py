@@ -10,12 +10,14 @@ from __future__ import annotations
 import gc
 import marshal
 import os
+import resource
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from importlib import import_module
+from itertools import islice
 
 from vinecache.errors import VinecacheError
 
@@ -30,16 +32,24 @@ _WORTH_A_FORK = 0.008
 _WORTH_AN_INTERPRETER = 0.08
 _LARGEST_FORK = 256 << 20
 _MOST_HELPERS = 31
+_READERS_A_CORE = 4  # While jobs wait for a disk.
 _TICKETS = 2048  # Two bytes each, so that they fit into the smallest pipe.
 
+# It does not wait for the end of its input, which a fork in another thread may hold open.
 _BOOT = (
-    "import marshal, sys; path, *call = marshal.loads(sys.stdin.buffer.read()); sys.path += path; "
+    "import marshal, sys; size = int.from_bytes(sys.stdin.buffer.read(8)); "
+    "path, *call = marshal.loads(sys.stdin.buffer.read(size)); sys.path += path; "
     f"from {__name__} import _serve; _serve(*call)"
 )
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def blocks_read() -> int:
+    """By this thread so far, from storage and not from the page cache."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
 
 
 def can_fork() -> bool:
@@ -114,8 +124,11 @@ def _fork(call: tuple[Any, ...], unused: int) -> Callable[[], None]:
 def _spawn(call: tuple[Any, ...], descriptors: tuple[int, ...]) -> Callable[[], None]:
     import subprocess
 
+    if getattr(sys, "frozen", False):
+        raise OSError("in a bundled program, sys.executable is the program itself")
+    # Ours comes first: another release, found earlier on the path, might name things otherwise.
     home = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    path = [*(entry for entry in map(str, sys.path) if os.path.isabs(entry)), home]
+    path = [home, *(entry for entry in map(str, sys.path) if os.path.isabs(entry))]
     process = subprocess.Popen(
         [sys.executable or "", "-I", "-S", "-c", _BOOT],
         stdin=subprocess.PIPE,
@@ -125,7 +138,7 @@ def _spawn(call: tuple[Any, ...], descriptors: tuple[int, ...]) -> Callable[[], 
     )
     assert process.stdin
     with suppress(BrokenPipeError), process.stdin as request:
-        request.write(marshal.dumps((path, *call)))
+        request.write(_framed((path, *call)))
 
     def end() -> None:
         process.kill()
@@ -134,13 +147,17 @@ def _spawn(call: tuple[Any, ...], descriptors: tuple[int, ...]) -> Callable[[], 
     return end
 
 
+def _framed(item: Any) -> bytes:
+    data = marshal.dumps(item)
+    return len(data).to_bytes(8) + data
+
+
 def _serve(module: str, name: str, arguments: tuple[Any, ...], output: int) -> NoReturn:
     try:
         gc.disable()  # The caller's garbage is not ours to finalise.
         with open(output, "wb") as stream:
             for item in getattr(import_module(module), name)(*arguments):
-                data = marshal.dumps(item)
-                stream.write(len(data).to_bytes(8) + data)
+                stream.write(_framed(item))
                 stream.flush()
     finally:
         os._exit(0)
@@ -175,8 +192,8 @@ def spread(
         if left > _WORTH_A_FORK:
             worth = worth or (_WORTH_A_FORK if can_fork() else _WORTH_AN_INTERPRETER)
             if left > worth:
-                count = min(cores() - 1, int(left / worth), len(jobs) - number - 1, _MOST_HELPERS)
-                results |= _with_helpers(count, function, jobs, number, run)
+                paying = min(int(left / worth), len(jobs) - number - 1, _MOST_HELPERS)
+                results |= _with_helpers(paying, function, jobs, number, run)
                 break
         run(number)
         spent += costs[number]
@@ -187,7 +204,7 @@ def spread(
 
 
 def _with_helpers(
-    count: int,
+    paying: int,
     function: Callable[..., T],
     jobs: Sequence[tuple[Any, ...]],
     first: int,
@@ -203,26 +220,17 @@ def _with_helpers(
         os.write(writing, b"".join(ticket.to_bytes(2) for ticket in range(len(batches))))
         os.set_blocking(tickets, False)
         os.close(writing)
-        helpers = []
-        with suppress(OSError):  # Out of processes, memory or space: fewer will do.
-            fork = can_fork()
-            shelf, places = (None, batches) if fork else _shelve(batches, stack)
-            arguments = (
-                function.__module__,
-                function.__name__,
-                tickets,
-                shelf,
-                places,
-                os.getpid(),
-            )
-            shared = (tickets,) if shelf is None else (tickets, shelf)
-            for _ in range(count):
-                helpers.append(stack.enter_context(Helper(_work, arguments, shared, fork)))
+        starting = _start_helpers(function, batches, tickets, stack)
+        helpers = list(islice(starting, min(paying, cores() - 1)))
+        most = min(paying, _READERS_A_CORE * cores() - 1)
         left = len(batches)
         for ticket in _draw(tickets):
+            blocks = blocks_read()
             for offset in range(len(batches[ticket])):
                 run(first + ticket * step + offset)
             left -= 1
+            if len(helpers) < min(most, len(batches) - ticket - 1) and blocks_read() > blocks:
+                helpers += islice(starting, 1)
         for helper in helpers:
             for ticket, answers in next(iter(helper), {}).items() if left else ():
                 results |= {
@@ -230,6 +238,19 @@ def _with_helpers(
                 }
                 left -= 1
     return results
+
+
+def _start_helpers(
+    function: Callable[..., Any], batches: Sequence[Any], tickets: int, stack: ExitStack
+) -> Iterator[Helper]:
+    """One more each time that it is asked."""
+    with suppress(OSError):  # Out of processes, memory or space: fewer will do.
+        fork = can_fork()
+        shelf, places = (None, batches) if fork else _shelve(batches, stack)
+        arguments = (function.__module__, function.__name__, tickets, shelf, places, os.getpid())
+        shared = (tickets,) if shelf is None else (tickets, shelf)
+        while not fork or can_fork():  # A job or its progress may have started a thread.
+            yield stack.enter_context(Helper(_work, arguments, shared, fork))
 
 
 def _shelve(batches: Sequence[Any], stack: ExitStack) -> tuple[int, Sequence[Any]]:

@@ -8,11 +8,13 @@ import errno
 import os
 import stat
 import time
+from contextlib import suppress
 from itertools import starmap
 
 from vinecache.naming.algorithms import constructor
 from vinecache.naming.files import SMALL, examine, refusal
 from vinecache.naming.listing import HEAD, Kind, encode_entry, split_entries
+from vinecache.naming.processes import blocks_read
 from vinecache.naming.stamps import (
     LOCAL,
     NETWORK,
@@ -111,7 +113,8 @@ def _read(
     stamps, entries, large = [], [], []
     size = files = hashed = 0
     now, began = clock(), time.time_ns()
-    for name in names:
+    blocks, cold = blocks_read(), False
+    for position, name in enumerate(names):
         if name in unchanged:
             stamp, entry, info = unchanged[name]
             stamps.append(stamp)
@@ -120,6 +123,8 @@ def _read(
                 size += info.st_size
                 files += 1
             continue
+        if position % 16 == 1 and not cold and (cold := blocks_read() > blocks):
+            _read_ahead(directory, [each for each in names[position:] if each not in unchanged])
         try:
             descriptor = os.open(name, flags, dir_fd=directory)
         except OSError as error:
@@ -158,6 +163,18 @@ def _read(
         files += 1
     run = (b"/".join(names), b"".join(stamps), b"".join(entries), size + hashed, files)
     return run, large, hashed
+
+
+def _read_ahead(directory: int, names: list[bytes]) -> None:
+    """Ask the disk for all these files at once, rather than wait for each in turn."""
+    for name in names:
+        with suppress(OSError):
+            descriptor = os.open(name, READ | os.O_NOFOLLOW, dir_fd=directory)
+            try:
+                if os.fstat(descriptor).st_size <= SMALL:  # Others may be in the index.
+                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
 
 
 def _link(path: bytes, error: OSError, storage: int) -> tuple[bytes, bytes]:

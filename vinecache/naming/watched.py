@@ -14,6 +14,7 @@ import select
 import struct
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from itertools import islice
 
 from watchdog.observers.inotify_c import InotifyConstants as In
 from watchdog.observers.inotify_c import (
@@ -37,6 +38,8 @@ _OF_A_DIRECTORY = Mask(_ITSELF | _ENTRIES | In.IN_ONLYDIR)
 # A write through a mapping raises no event, so we want to know of whoever might make one.
 _OF_A_FILE = Mask(_ITSELF | In.IN_MODIFY | In.IN_CLOSE_WRITE | In.IN_OPEN)
 _PROBES_AT_ONCE = 128
+_BACKLOG = 512  # Opened files that are left for a request to probe.
+_PROBES_A_STAT = 1 / 8  # What fits into the time of one `stat` in a sweep.
 _MOUNTS = "/proc/self/mountinfo"
 
 Place = tuple[bytes, bytes]  # A directory's path, and a name in it or b"" for itself.
@@ -56,6 +59,7 @@ class WatchedScan(Scan):
         self._watches: dict[bytes, dict[bytes, WatchDescriptor]] = {}  # Directory, name.
         self._places: dict[WatchDescriptor, list[Place]] = {}
         self._opened: set[Place] = set()  # Files that may be open for writing.
+        self._unprobed: dict[Place, None] = {}  # Those of them not yet looked at, in order.
         self._foreign: set[bytes] = set()  # Directories with files whose writers we cannot see.
         with ExitStack() as stack:
             self._mounting = select.poll()
@@ -73,10 +77,27 @@ class WatchedScan(Scan):
     def watches(self) -> int:
         return len(self._places)
 
+    @property
+    def is_idle(self) -> bool:
+        return super().is_idle and len(self._unprobed) <= _BACKLOG
+
+    @property
+    def is_slower_than_a_sweep(self) -> bool:
+        """As it is just after somebody has read the whole tree."""
+        most = max(_BACKLOG, self.watches * _PROBES_A_STAT)
+        return len(self._unprobed) > most or 2 * len(self.swept) > len(self.directories)
+
+    def work_ahead(self, hashing: Hashing) -> None:
+        """Do some of what the next request would have to."""
+        if len(self._unprobed) > _BACKLOG:
+            self._find_writers(list(islice(self._unprobed, 4 * _BACKLOG)))
+        if not self.lost:
+            self.update(hashing)
+
     def catch_up(self, hashing: Hashing) -> None:
         """Take in every edit that has finished by now."""
         self.read_events()
-        self._find_writers()
+        self._find_writers(list(self._opened))
         if not self.lost:
             self.unlisted |= self.swept
             self.update(hashing)
@@ -154,7 +175,7 @@ class WatchedScan(Scan):
                 self._unwatch(path, name)
                 self.unlisted.add(path)
             elif name and mask == In.IN_OPEN:
-                self._opened.add(place)
+                self._note_opened(place)
             elif name:
                 self._recheck(place)
             elif mask & _ENTRIES:
@@ -163,19 +184,24 @@ class WatchedScan(Scan):
             elif not entry:
                 self.unlisted.add(path)
 
+    def _note_opened(self, place: Place) -> None:
+        if place not in self._opened:
+            self._opened.add(place)
+            self._unprobed[place] = None
+
     def _recheck(self, place: Place) -> None:
         path, name = place
         if path not in self.unlisted:  # Listing rechecks everything.
             self.unchecked.setdefault(path, set()).add(self.directories[path].place_of(name))
 
-    def _find_writers(self) -> None:
-        """Look at each file that was opened, and keep those in mind that may have a writer."""
-        places = list(self._opened)
+    def _find_writers(self, places: list[Place]) -> None:
+        """Look at files that were opened, and keep those in mind that may have a writer."""
         for start in range(0, len(places), _PROBES_AT_ONCE):
             descriptors = {}
             try:
                 for place in places[start : start + _PROBES_AT_ONCE]:
                     if place in self._opened:
+                        self._unprobed.pop(place, None)
                         self._recheck(place)
                         path = b"/".join(place)
                         try:
@@ -190,6 +216,7 @@ class WatchedScan(Scan):
                     writer = has_writer(descriptor)
                     if not writer:
                         self._opened.discard(place)
+                        self._unprobed.pop(place, None)
                     if writer is None and place[0] in self.directories:
                         self._foreign.add(place[0])
                         self.swept.add(place[0])
@@ -209,11 +236,12 @@ class WatchedScan(Scan):
         self._watches.setdefault(path, {})[name] = watch
         self._places.setdefault(watch, []).append((path, name))
         if name:
-            self._opened.add((path, name))
+            self._note_opened((path, name))
         return True
 
     def _unwatch(self, path: bytes, name: bytes) -> None:
         self._opened.discard((path, name))
+        self._unprobed.pop((path, name), None)
         if watch := self._watches.get(path, {}).pop(name, None):
             self._places[watch].remove((path, name))
             if not self._places[watch]:

@@ -61,9 +61,7 @@ class Watch:
             return None
         try:
             scan = self._scan
-            if scan is None or 2 * len(scan.swept) > len(
-                scan.directories
-            ):  # The client is quicker.
+            if scan is None or scan.is_slower_than_a_sweep:
                 return None
             scan.catch_up(self._hashing())
             directory = scan.directories.get(path)
@@ -136,7 +134,7 @@ class Watch:
                     due = max(due, start + _QUIET)
                 elif start >= due and not scan.lost and not scan.is_idle:
                     try:
-                        scan.update(self._hashing())
+                        scan.work_ahead(self._hashing())
                         scan.save(self._hashing())
                         self.problem, pause = "", 0.0
                     except (OSError, VinecacheError) as error:
