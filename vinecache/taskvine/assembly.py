@@ -71,7 +71,7 @@ class Assembler:
 
     def _install(self, library: Library, pull: bool, pull_pool: bool) -> None:
         assert library.sources is not None
-        command, mounted = self._depot.mount(library.plan, library.sources, pull)
+        command, mounted = self._depot.mount(library.plan, library.sources, pull, ends=False)
         native, deliveries = self._with_inputs(library.task._task, library.plan, mounted, pull_pool)
         native.set_command(command)
         native.install_as_library(address_of(self._vine), library.name)

@@ -255,10 +255,10 @@ class Dispatcher:
             for delivery in job.deliveries:
                 if delivery.placeholder:
                     self.depot.prepare(delivery)
-            self._take_back(job, clear=False)
-            self.outputs.discard(job.landings, set())
-            job.renames += 1
-            self.requeue(job)
+            self._start_over(job)
+            return
+        if self.recovery.found_spoiled_input(job, pointer):
+            self._start_over(job)
             return
         self._take_back(job, clear=result != cvine.VINE_RESULT_CANCELLED).surrender()
         job.template = NativeTask(address_of(task._task))
@@ -266,6 +266,12 @@ class Dispatcher:
         if job.landings or job.key:
             self._arrivals.accept(job)
         self.finish(job)
+
+    def _start_over(self, job: Job) -> None:
+        self._take_back(job, clear=False)
+        self.outputs.discard(job.landings, set())
+        job.renames += 1
+        self.requeue(job)
 
     def finish(self, job: Job) -> None:
         job.finished = True
