@@ -8,8 +8,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from tests.support.service import http_request, write
+from tests.support.service import http_request, name_of, write
 from vinecache.errors import VinecacheError
+from vinecache.service.client import Remote
 
 HOSTILE = "<img src=x onerror=\"document.title='owned'\"><script>document.write(1)<\\script>$up"
 
@@ -54,6 +55,25 @@ def test_the_page_shows_savings_nodes_entries_and_misses_as_text(busy, tmp_path)
     assert_tells_all_as_text(body.decode())
     for secret in (busy.ticket.token, str(tmp_path), "://"):
         assert secret.encode() not in body
+
+
+def test_folders_are_nodes_a_shared_miss_is_one_row_and_packs_are_no_entries(
+    service, tmp_path, monkeypatch
+):
+    write(tmp_path, {"staged-pack": b"pack", "staged-buffer": b"buffer"})
+    service.offer_file(name_of(b"pack"), tmp_path / "staged-pack", False, "env", is_pack=True)
+    service.offer_file(name_of(b"buffer"), tmp_path / "staged-buffer", False, "buffer")
+    service.flush()
+    for folder in ("disk 1", "disk 2"):
+        monkeypatch.setenv("VINECACHE_NODE_DIR", str(tmp_path / folder))
+        service.fetch(name_of(b"pack"), tmp_path / folder, remote=Remote(service.ticket))
+    source = http_request(service.status_port, "GET", "/")[1].decode()
+    texts, host = Document(source).texts, os.uname().nodename
+    assert texts[texts.index("Nodes") + 1] == "3"  # The fixture's ping gave no host or folder.
+    assert f"{host}:disk 1" in texts
+    assert texts[texts.index("Largest entries") + 1] == "1" and "buffer" in texts
+    assert texts.count("env/ (packed)") == 1 and f"{host}:disk 1, {host}:disk 2" in texts
+    assert "staged" not in source and str(tmp_path) not in source
 
 
 def test_the_page_is_not_given_to_other_sites_and_its_port_serves_no_data(busy):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.disks import build, overwrite
+from tests.support.origin import Page, ScriptedOrigin
 from vinecache import Namer
 from vinecache.memo.results import Results
 from vinecache.store.locations import node_store
@@ -39,6 +40,31 @@ def test_status_ls_and_gc(side, tmp_path):
     assert "--size needs --store" in vinecache("gc", "--size", "0").stderr and store.has(blob)
     assert report("gc", "--store", label, "--size", "0")[label]["bytes"] > 1 << 20
     assert not store.has(tree) and not store.has(blob)
+
+
+def test_ls_says_where_entries_came_from(tmp_path):
+    tree = build(tmp_path / "two\nlines", {"a": b"one"})
+    with ScriptedOrigin(tmp_path / "origin") as origin:
+        url = origin.put("/data", Page(b"two", {"ETag": '"1"'}))
+        secret = url.replace("://", "://ann:SECRET@") + "?token=SECRET"
+        try:
+            for number, row in enumerate(report("publish", tree, secret)):
+                assert vinecache("fetch", row["name"], tmp_path / str(number)).returncode == 0
+        finally:
+            vinecache("stop")
+    node_store().add_path(build(tmp_path / "adopted", {"bin": {}, "notes": b""}))
+    results = Results()
+    results.record("0" * 64, "", {"out.dat": bytes(1 << 20)}, 1, "make data")
+    results.close()
+
+    shown = f"{url}?token=..."
+    sources = [row["source"] for row in report("ls")]
+    assert sources == ["", shown, shown, str(tree), "out.dat of make data"]
+    head, *lines = vinecache("ls").stdout.splitlines()
+    assert head.split() == ["STORE", "LAST", "USED", "SIZE", "FILES", "SOURCE", "NAME"]
+    assert len(lines) == 5 and "(holds bin/, notes)" in lines[0] and "two\\nlines" in lines[3]
+    assert subprocess.run(["grep", "-rq", "SECRET", node_store().root]).returncode == 1
+    assert vinecache("fsck").returncode == 0
 
 
 def test_fsck_finds_what_no_stat_can_and_repairs_only_when_asked(side, tmp_path):

@@ -5,15 +5,14 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from typing import NamedTuple, TypeVar
 
 import click
 
 from vinecache.errors import VinecacheError
 from vinecache.memo.results import Results
-from vinecache.store import fsck as checking
 from vinecache.store.locations import node_store
+from vinecache.store.scratch import names_in
 from vinecache.store.sizes import format_size, parse_size
 from vinecache.store.store import Store
 
@@ -61,13 +60,13 @@ def status(which: str | None, as_json: bool) -> None:
     """
     report = {}
     for label, store, limit, results in _sides(which):
-        names = {name for _, name in store.folders.records.by_last_use()}
+        names = set(names_in(store.folders.records.directory))
         used = results.usage() if results else store.space.measure()
         counts = {"entries": len(names)}
         if results:
             counts["results"] = results.count()
         else:
-            counts["in_use"] = len(names & store.folders.names_in_use())
+            counts["in_use"] = len(names.intersection(map(str, store.folders.names_in_use())))
         report[label] = {"path": store.root, "bytes": used, "limit": limit, **counts}
         if not as_json:
             details = ", ".join(f"{n} {what.replace('_', ' ')}" for what, n in counts.items())
@@ -86,30 +85,14 @@ def ls(which: str | None, as_json: bool) -> None:
     Example:
       vinecache ls --store node
     """
-    rows = []
-    for label, store, _, _ in _sides(which):
-        records, in_use = store.folders.records, store.folders.names_in_use()
-        for used, name in records.by_last_use():
-            if not (record := records.read(name)):
-                continue
-            when = datetime.fromtimestamp(used // 10**9).astimezone()
-            rows.append(
-                {
-                    "store": label,
-                    "name": str(name),
-                    "content": str(record.content),
-                    "bytes": record.size,
-                    "files": record.files,
-                    "last_used": when.isoformat(),
-                    "in_use": name in in_use,
-                }
-            )
-            if not as_json:
-                size = f"{format_size(record.size):>10} {record.files:>7}"
-                mark = "*" if name in in_use else " "
-                click.echo(f"{label:<8}{when:%Y-%m-%d %H:%M} {size} {mark} {name}")
+    from vinecache.cli.store_listing import entries, table
+
+    rows = [row for side in _sides(which) for row in entries(side.label, side.store, side.results)]
     if as_json:
-        _print_json(rows)
+        # An entry a line. Asked to indent, the encoder is several times slower.
+        click.echo("[" + ",\n ".join(map(json.dumps, rows)) + "]")
+    else:
+        click.echo("\n".join(table(rows)))
 
 
 @click.command()
@@ -147,6 +130,8 @@ def fsck(repair: bool, which: str | None, as_json: bool) -> None:
     Example:
       vinecache fsck --repair
     """
+    from vinecache.store import fsck as checking
+
     report = {}
     found = False
     for label, store, _, results in _sides(which):

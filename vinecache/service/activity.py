@@ -13,6 +13,7 @@ RECENT_MISSES = 30
 class Node:
     host: str
     address: str
+    folder: str  # A host may hold several nodes.
     last_seen: float = 0.0
     hits: int = 0
     misses: int = 0
@@ -26,6 +27,7 @@ class Miss(NamedTuple):
     kind: str  # "task", "input" or "failure"
     label: str
     reason: str
+    node: Node | None
 
 
 class Workflow(NamedTuple):
@@ -43,7 +45,7 @@ class Activity:
     def __init__(self) -> None:
         self.started = time.time()
         self.workflow: Workflow | None = None
-        self.nodes: dict[tuple[str, str], Node] = {}
+        self.nodes: dict[tuple[str, str, str], Node] = {}
         self.misses: deque[Miss] = deque(maxlen=RECENT_MISSES)
         self.failures: Counter[str] = Counter()
         self.input_hits = 0
@@ -51,13 +53,14 @@ class Activity:
         self.conflicts = 0
         self.refusals = 0
 
-    def node(self, host: str, address: str) -> Node:
-        node = self.nodes.pop((host, address), None) or Node(host, address)
+    def node(self, host: str, address: str, folder: str = "") -> Node:
+        key = host, address, folder
+        node = self.nodes.pop(key, None) or Node(*key)
         if len(self.nodes) >= MAX_NODES:
             del self.nodes[next(iter(self.nodes))]
-        self.nodes[host, address] = node
+        self.nodes[key] = node
         node.last_seen = time.time()
         return node
 
-    def note_miss(self, kind: str, label: str, reason: str) -> None:
-        self.misses.append(Miss(time.time(), kind, label, reason))
+    def note_miss(self, kind: str, label: str, reason: str, node: Node | None = None) -> None:
+        self.misses.append(Miss(time.time(), kind, label, reason, node))

@@ -3,14 +3,16 @@
 import heapq
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
+from urllib.parse import unquote
 
 from aiohttp import web
 
-from vinecache.naming.origins.origin import redacted
+from vinecache.service.activity import Miss, Node
 from vinecache.service.catalog import Offer
 from vinecache.service.state import State
 from vinecache.service.viewers import refusal
@@ -18,6 +20,7 @@ from vinecache.store.sizes import format_size
 
 _NODES = 50
 _ENTRIES = 10
+_NODES_A_MISS = 3
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
@@ -41,12 +44,14 @@ def respond(state: State, request: web.BaseRequest) -> web.Response:
 
 def render(state: State) -> str:
     page = Template(files(__package__).joinpath("status.html").read_text("utf-8"))
+    nodes = list(state.activity.nodes.values())
+    title = _titler(nodes)
     return page.substitute(
         uptime=_duration(time.time() - state.activity.started),
         cards=_join(_cards(state)),
-        nodes=_nodes(state),
+        nodes=_nodes(nodes, title),
         entries=_entries(state),
-        misses=_misses(state),
+        misses=_misses(state, title),
     )
 
 
@@ -79,24 +84,41 @@ def _rate(title: str, hits: int, misses: int, note: str) -> Markup:
     return _card(title, f"{percent}%", note, hits / (hits + misses))
 
 
-def _nodes(state: State) -> Markup:
-    everyone = list(state.activity.nodes.values())
+def _titler(nodes: Iterable[Node]) -> Callable[[Node], str]:
+    """Calls a node by its host, and on a host with several by what differs in their folders."""
+    folders = defaultdict(set)
+    for node in nodes:
+        folders[node.host].add(node.folder)
+    shared = {
+        host: os.path.commonprefix(list(found)).rfind("/") + 1  # noqa: RUF071
+        for host, found in folders.items()
+        if len(found) > 1
+    }
+
+    def title(node: Node) -> str:
+        folder = node.folder[shared[node.host] :] if node.host in shared else ""
+        return unquote(f"{node.host}:{folder}" if folder else node.host)
+
+    return title
+
+
+def _nodes(everyone: list[Node], title: Callable[[Node], str]) -> Markup:
     rows = [
         (
-            _join([node.host, " ", _tag("small", node.address)]),
+            _join([title(node), " ", _tag("small", node.address)]),
             f"{node.hits:,} / {node.hits + node.misses:,}",
             format_size(node.bytes_reused),
             format_size(node.bytes_served + node.bytes_from_origins),
             _ago(node.last_seen),
         )
-        for node in sorted(everyone[-_NODES:], key=lambda node: (node.host, node.address))
+        for node in sorted(everyone[-_NODES:], key=lambda node: (title(node), node.address))
     ]
     heads = ("Node", "Hits", "Reused", "Fetched", "Seen")
     return _table("Nodes", len(everyone), "figures", heads, rows)
 
 
 def _entries(state: State) -> Markup:
-    offers = state.catalog.offers()
+    offers = [offer for offer in state.catalog.offers() if not _is_pack(offer)]
     rows = [
         (
             _join([_source(offer), " ", _tag("small", _short(str(offer.name)))]),
@@ -108,16 +130,24 @@ def _entries(state: State) -> Markup:
     return _table("Largest entries", len(offers), "figures", ("Entry", "Files", "Size"), rows)
 
 
-def _misses(state: State) -> Markup:
-    rows = []
+def _misses(state: State, title: Callable[[Node], str]) -> Markup:
+    alike: dict[tuple[str, str, str], list[Miss]] = defaultdict(list)
     for miss in reversed(state.activity.misses.copy()):
-        label = miss.label
-        if miss.kind != "task":
+        alike[miss.kind, miss.label, miss.reason].append(miss)
+    rows = []
+    for (kind, label, reason), misses in alike.items():
+        if kind != "task":
             offer = state.catalog.get(label)
             label = _source(offer) if offer else _short(label)
-        kind = _tag(f"span {miss.kind}", miss.kind)
-        rows.append((kind, _tag("code", label), miss.reason, _ago(miss.time)))
-    return _table("Recent misses", len(rows), "misses", ("Kind", "What", "Why", "When"), rows)
+        nodes = sorted({title(miss.node) for miss in misses if miss.node})
+        where = ", ".join(nodes[:_NODES_A_MISS])
+        if len(nodes) > _NODES_A_MISS:
+            where += f" and {len(nodes) - _NODES_A_MISS} more"
+        times = f"{len(misses)} times" if len(misses) > max(len(nodes), 1) else ""
+        what = _join([_tag("code", label), " ", _tag("small", times)])
+        rows.append((_tag(f"span {kind}", kind), what, reason, where, _ago(misses[0].time)))
+    heads = ("Kind", "What", "Why", "Where", "When")
+    return _table("Recent misses", len(rows), "misses", heads, rows)
 
 
 def _table(
@@ -147,12 +177,15 @@ def _meter(share: float) -> Markup:
     return Markup(f'<div class="meter"><i style="width:{share:.1%}"></i></div>')
 
 
+def _is_pack(offer: Offer) -> bool:
+    return any(place.is_pack for place in offer.places[:1])
+
+
 def _source(offer: Offer) -> str:
-    origin, places = offer.origin, offer.places
-    if origin:
-        return redacted(origin["url"])
-    name = os.path.basename(places[0].path).decode(errors="backslashreplace") if places else ""
-    return name + ("/" if offer.tree else "")
+    if offer.origin:
+        return offer.source
+    name = os.path.basename(offer.source.rstrip("/"))
+    return name + ("/" if offer.tree else "/ (packed)" if _is_pack(offer) else "")
 
 
 def _short(name: str) -> str:
