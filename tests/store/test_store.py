@@ -244,6 +244,17 @@ def test_a_large_file_resumes_after_its_receiver_was_killed(store):
     assert store.read_bytes(name) == b"first second"
 
 
+def test_a_sparse_file_stays_sparse(store):
+    pieces = [bytes(1 << 20), b"data" * 1024, bytes(1 << 20), b"more", bytes(1 << 20)]
+    name = Namer().buffer(whole := b"".join(pieces))
+    with store.receive(name, len(whole)) as incoming:
+        for piece in pieces:
+            incoming.write(piece)
+        incoming.commit()
+    assert store.read_bytes(name) == whole
+    assert os.stat(store.folders.objects.path(name)).st_blocks * 512 < len(whole) // 10
+
+
 def test_a_wrong_partial_file_costs_one_retry(store):
     name = Namer().buffer(b"first second")
     with store.receive(name, 12) as incoming:

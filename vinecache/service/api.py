@@ -20,6 +20,7 @@ from vinecache.service.admission import Gate
 from vinecache.service.catalog import Offer
 from vinecache.service.protocol import (
     FAILURE_KINDS,
+    FOLDER_HEADER,
     MAX_BATCH,
     MAX_CAUSE,
     NODE_HEADER,
@@ -75,6 +76,11 @@ class Api:
         except VinecacheError as error:
             status = next(status for kind, status in _STATUSES if isinstance(error, kind))
             return web.Response(status=status, text=one_line(error))
+        except (web.HTTPException, ConnectionError):
+            raise
+        except Exception:
+            log.exception("a request for %s failed", resource)  # aiohttp's own log is silenced.
+            raise
 
     async def _ping(self, request: Request, name: str) -> Response:
         self._node(request)
@@ -88,6 +94,7 @@ class Api:
                 "files": offer.tree.files if offer.tree else 1,
                 "fan_out": offer.fan_out,
                 "origin": offer.origin,
+                "source": offer.source,
             }
             offer.description = json.dumps(fields).encode()
         return web.Response(body=offer.description, content_type="application/json")
@@ -188,7 +195,7 @@ class Api:
         if lacked:
             node.misses += 1
             activity.input_misses += 1
-            activity.note_miss("input", str(key), f"{node.host} lacked {lacked}")
+            activity.note_miss("input", str(key), f"lacked {lacked}", node)
         else:
             node.hits += 1
             activity.input_hits += 1
@@ -204,7 +211,7 @@ class Api:
             raise VinecacheError(f"kind must be one of {', '.join(FAILURE_KINDS)}")
         self._state.activity.failures[kind] += 1
         if kind != "crowded":
-            self._state.activity.note_miss("failure", name, f"{self._node(request).host}: {cause}")
+            self._state.activity.note_miss("failure", name, cause, self._node(request))
         self._state.ledger.append(kind, name, cause)
         return web.Response(status=204)
 
@@ -229,7 +236,8 @@ class Api:
     def _node(self, request: Request) -> Node:
         host = request.headers.get(NODE_HEADER, "")[:255]
         address = (request.remote or "").removeprefix("::ffff:")
-        return self._state.activity.node(host or address, address)
+        folder = request.headers.get(FOLDER_HEADER, "")[:765]
+        return self._state.activity.node(host or address, address, folder)
 
     def _counter(self, request: Request) -> Callable[[int], None]:
         node = self._node(request)

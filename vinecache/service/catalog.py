@@ -30,6 +30,8 @@ class Place(NamedTuple):
     inode: tuple[int, int] | None
     since_ns: int
     size: int
+    label: str = ""  # What a staged file stands for. Its own path tells nobody anything.
+    is_pack: bool = False
 
 
 class Location(NamedTuple):
@@ -67,6 +69,16 @@ class Offer:
         if self.origin is not None and self.name.kind != "file":
             return self.origin.get("size")
         return self.places[0].size if self.places else None
+
+    @property
+    def source(self) -> str:
+        """For people. It holds no credential."""
+        origin, places = self.origin, self.places
+        if origin is not None:
+            from vinecache.naming.origins.address import redacted
+
+            return redacted(origin["url"])
+        return (places[0].label or str(Location(places[0]))) if places else ""
 
     @cached_property
     def files(self) -> dict[bytes, list[Within]]:

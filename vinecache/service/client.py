@@ -13,6 +13,7 @@ from vinecache.errors import ChangedError, TransientError, VinecacheError, one_l
 from vinecache.naming.names import Cachename
 from vinecache.service.listening import fingerprint, pinning_context
 from vinecache.service.protocol import (
+    FOLDER_HEADER,
     MAX_BODY,
     MAX_CAUSE,
     NODE_HEADER,
@@ -21,6 +22,7 @@ from vinecache.service.protocol import (
     failure_kind,
 )
 from vinecache.service.wire import Ticket
+from vinecache.settings import node_dir
 
 __all__ = ["Crowded", "Remote"]
 
@@ -40,6 +42,7 @@ class Description(NamedTuple):
     files: int
     fan_out: bool
     origin: dict[str, Any] | None
+    source: str  # For people: the path or URL that was declared.
 
 
 class Reply:
@@ -92,6 +95,7 @@ class Remote:
         self._headers = {
             "Authorization": f"Bearer {ticket.token}",
             NODE_HEADER: quote(os.fsencode(os.uname().nodename)),
+            FOLDER_HEADER: quote(os.fsencode(node_dir())[-255:]),
         }
         self._idle: dict[int, list[HTTPConnection]] = {}  # By process.
 
@@ -103,6 +107,7 @@ class Remote:
         fields = self._ask("GET", f"names/{name}", seconds=_SLOW_ANSWER_SECONDS)
         match fields:
             case {"size": int() | None, "files": int(), "fan_out": bool(), "origin": dict() | None}:
+                fields["source"] = str(fields.get("source", ""))
                 return Description(*(fields[field] for field in Description._fields))
         raise VinecacheError(f"{self._service} gave no description of {name}")
 

@@ -23,8 +23,10 @@ class Control:
     def __init__(self, connection: socket.socket) -> None:
         self._channel = Channel(connection)
 
-    def offer_file(self, name: Cachename, path: StrPath, fan_out: bool) -> None:
-        self._send("offer", str(name), _place(path), bool(fan_out), None, None)
+    def offer_file(
+        self, name: Cachename, path: StrPath, fan_out: bool, label: str = "", is_pack: bool = False
+    ) -> None:
+        self._send("offer", str(name), (*_place(path), label, is_pack), bool(fan_out), None, None)
 
     def offer_tree(self, tree: Tree, path: StrPath, fan_out: bool) -> None:
         contents = (dict(tree.listings), tree.size, tree.files)

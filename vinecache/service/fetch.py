@@ -61,6 +61,11 @@ class _Fetcher:
 
     def from_elsewhere(self) -> Delivery:
         description = persist(lambda: self._remote.describe(self._name))
+        delivery = self._as_described(description)
+        self._store.folders.records.note_source(self._name, description.source)
+        return delivery
+
+    def _as_described(self, description: Description) -> Delivery:
         if self._name.kind == "dir":
             return self._tree(description)
         if description.origin and self._name.kind == "file":

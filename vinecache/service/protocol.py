@@ -6,6 +6,7 @@ from enum import IntEnum
 from vinecache.errors import ChangedError, TransientError, VinecacheError
 
 NODE_HEADER = "Vinecache-Node"
+FOLDER_HEADER = "Vinecache-Folder"
 MAX_BODY = 1 << 20
 MAX_BATCH = 16384  # Digests in one request.
 MAX_CAUSE = 1000  # Characters of a reported failure.

@@ -23,6 +23,9 @@ from vinecache.store.objects import (
 from vinecache.store.records import Record
 from vinecache.store.scratch import remove
 
+_HOLE = 64 << 10
+_ZEROS = bytes(2 << 20)  # As much as is received at once.
+
 
 class Incoming:
     """One file, hashed as it is written. It continues where an earlier attempt stopped."""
@@ -46,7 +49,10 @@ class Incoming:
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         try:
-            write_all(self._descriptor, data)
+            if len(data) >= _HOLE and _ZEROS.startswith(data):  # A sparse file stays sparse.
+                os.ftruncate(self._descriptor, self.offset + len(data))
+            else:
+                write_all(self._descriptor, data)
         except OSError:
             remove(self._path)  # The disk is full: give the space back.
             raise

@@ -9,6 +9,8 @@ from vinecache.errors import VinecacheError
 from vinecache.naming.names import Cachename
 from vinecache.store.scratch import Scratch, names_in
 
+_MAX_SOURCE = 2048
+
 
 class Record(NamedTuple):
     name: Cachename
@@ -29,13 +31,30 @@ class Records:
         """None also if it cannot be read."""
         try:
             with open(self.path(name), "rb", 0) as stream:
-                text, size, files, end = stream.read(256).decode().replace("\n", " ").split(" ")
+                line, end, _ = stream.read(256).partition(b"\n")
+            text, size, files = line.decode().split(" ")
             record = Record(name, Cachename.parse(text), int(size), int(files))
         except (OSError, ValueError, VinecacheError):
             return None
-        if end or not is_content(record.content) or (is_content(name) and name != record.content):
+        if not is_content(record.content) or (is_content(name) and name != record.content):
             return None
-        return record
+        return record if end else None
+
+    def source(self, name: Cachename) -> str:
+        """For people: where it was fetched from, if that was noted."""
+        try:
+            with open(self.path(name), "rb", 0) as stream:
+                return stream.read(256 + _MAX_SOURCE).partition(b"\n")[2].decode(errors="replace")
+        except OSError:
+            return ""
+
+    def note_source(self, name: Cachename, source: str) -> None:
+        """After the record's line, so that it goes when the record does."""
+        if not self.source(name):
+            with contextlib.suppress(OSError), open(self.path(name), "r+b", 0) as stream:
+                stream.seek(0, os.SEEK_END)
+                stream.write(source.encode(errors="backslashreplace")[:_MAX_SOURCE])
+            self.touch(name)
 
     def write(self, record: Record) -> None:
         with self._scratch.path() as path:

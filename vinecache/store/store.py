@@ -282,9 +282,13 @@ class Store:
         """The caller has hashed what it wrote."""
         stream.flush()
         seal(stream.fileno(), content.executable)
-        self._objects.commit(stream.name, content)
-        self._records.write(Record(content, content, os.fstat(stream.fileno()).st_size, 1))
-        if alias:
+        self.add_sealed(stream.name, content, alias)
+
+    def add_sealed(self, path: str, content: Cachename, alias: Cachename | None = None) -> None:
+        """The caller has hashed and sealed the file, and made room. It is linked if it can be."""
+        self._objects.commit(path, content)
+        self._records.write(Record(content, content, os.lstat(path).st_size, 1))
+        if alias and alias != content:
             self.alias(alias, content)
 
     # Evicting

@@ -12,7 +12,7 @@ from vinecache.naming.files import hash_file
 from vinecache.naming.names import Cachename, Unnameable
 from vinecache.service.child import ChildService
 from vinecache.service.wire import TICKET_PREFIX, Entry, Level, source_url
-from vinecache.taskvine import push, scripts
+from vinecache.taskvine import guarding, push, scripts
 from vinecache.taskvine.delivery import (
     Delivery,
     Mounted,
@@ -80,6 +80,7 @@ class Depot:
         self._unlimited: dict[Cachename, Source] = {}  # Trees that any node may pull.
         self._explained: set[str] = set()
         self._prepared: set[str] = set()
+        self._spoiled: set[Cachename | Unnameable | None] = set()
         self.bytes_named = 0
         self.readers: Counter[Hashable] = Counter()  # Users by place, through any declaration.
 
@@ -112,14 +113,19 @@ class Depot:
         pull: bool,
         shell: bool = True,
         checked_after: bool = False,
+        ends: bool = True,
     ) -> tuple[str, list[Mounted]]:
         """The command and mounts that give a task these inputs.
 
         With `checked_after`, nothing is kept unless its steady files have stayed as they were.
+        A library never `ends`, and the worker adds arguments to its command.
         """
         mounted: list[Mounted] = []
-        borrowed = []
+        borrowed, shared = [], []
         for (file, name, flags, _), source in zip(plan.inputs, sources, strict=True):
+            if source.level and self._spoiled and source.name in self._spoiled:
+                source = source._replace(level=Level.TASK)
+            several_users = file.users > 1 or source.name in self._levels
             unchecked = checked_after and source.steady
             delivery = push.unnamed(source) if unchecked else self._deliver(source, pull)
             if flags & cvine.VINE_FIXED_LOCATION and (made := _as_produced(source)):
@@ -129,10 +135,25 @@ class Depot:
                 )
                 flags &= ~cvine.VINE_FIXED_LOCATION
             mounted.append(Mounted(delivery, name, flags))
-            if source.borrowed and shell and not flags & cvine.VINE_MOUNT_SYMLINK:
-                borrowed.append(name)
+            if source.level and shell and not flags & cvine.VINE_MOUNT_SYMLINK:
+                if source.borrowed:
+                    borrowed.append(name)
+                # A small file for one task comes straight from us, and nobody else has it.
+                if not source.production and (delivery.fallible or several_users):
+                    shared.append(mounted[-1])
             file.size = source.size or file.size
-        return scripts.with_private_copies(plan.in_contexts(), borrowed), mounted
+        command = scripts.with_private_copies(plan.in_contexts(), borrowed)
+        if shared:
+            command = guarding.guarded(command, shared, mounted, self._pusher, ends)
+        return command, mounted
+
+    def stop_sharing(self, source: Source) -> None:
+        """Each task gets a copy of its own from now on."""
+        self._spoiled.add(source.name)
+        self._explain(
+            f"{source.file.label} was changed on a worker, so the tasks that had it run again, "
+            "each with its own copy. If a task writes to it, leave it uncached"
+        )
 
     def _deliver(self, source: Source, pull: bool) -> Delivery:
         if source.level is Level.TASK:
@@ -189,7 +210,7 @@ class Depot:
             return self._pusher.placeholder(source)
         return self._pusher.tree(source) if source.tree else self._pusher.file(source)
 
-    def _pulled(self, source: Source, name: Cachename) -> Delivery:
+    def _pulled(self, source: Source, name: Cachename, is_pack: bool = False) -> Delivery:
         anchor, flags = None, peer_flags(source)
         fan_out = source.file.shareable and source.level > Level.TASK
         if source.tree:
@@ -199,7 +220,9 @@ class Depot:
             self._service.offer_origin(source.origin, fan_out)
         else:
             anchor = None if source.path else self._pusher.copy(source).anchor
-            self._service.offer_file(name, anchor.path if anchor else source.path, fan_out)
+            path = anchor.path if anchor else source.path
+            label = source.file.label if anchor or is_pack else ""
+            self._service.offer_file(name, path, fan_out, label, is_pack)
         self._offered = True
         url = source_url(self._service.ticket.session, Entry(name, source.level))
         native = NativeFile(
@@ -216,7 +239,8 @@ class Depot:
         staged = self._pusher.pack(source)
         digest, size = hash_file(staged.path, "blake3")
         name = Cachename("file", "blake3", digest.hex())
-        pack = self._pulled(Source(source.file, Level.WORKFLOW, name, size, path=staged.path), name)
+        packed = Source(source.file, Level.WORKFLOW, name, size, path=staged.path)
+        pack = self._pulled(packed, name, is_pack=True)
         pack.anchor = staged
         delivery = push.unpacked(source, pack)
         delivery.spread = pack

@@ -6,13 +6,16 @@ manager looks for forsaken tasks, finds the cause, and renames, retries or fails
 
 import logging
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from ndcctools.taskvine import cvine
 
 from vinecache.errors import ChangedError, TransientError, one_line
 from vinecache.naming.names import Cachename
 from vinecache.service.child import Failure
 from vinecache.service.wire import Level
-from vinecache.taskvine.delivery import Delivery
+from vinecache.taskvine import guarding
+from vinecache.taskvine.delivery import Delivery, wire_name
 from vinecache.taskvine.file import UrlFile
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.native import NativeTask
@@ -111,6 +114,24 @@ class Recovery:
             self._investigate(job, missing or fallible, len(fallible) - len(missing))
         elif limit is not None and job.patience > limit:
             self._dispatcher.fail(job, "its worker gave it back", "forsaken")
+
+    def found_spoiled_input(self, job: Job, returned: Any) -> bool:
+        """Whether the task's guard ended it. If so, it is to run again, on a private copy."""
+        stopped = cvine.vine_task_get_exit_code(returned) == guarding.EXIT_SPOILED
+        if not stopped or job.renames >= MAX_RENAMES:
+            return False
+        inputs = zip(job.plan.inputs, job.sources, strict=True)
+        sources = {mount.name: source for mount, source in inputs}
+        mounts = guarding.spoiled_mounts(cvine.vine_task_get_stdout(returned) or "", sources)
+        for mount in mounts:
+            self._dispatcher.depot.stop_sharing(sources[mount])
+        # Tasks that wait for a spoiled tree would run to their end before they noticed.
+        spoiled = {wire_name(sources[mount]) for mount in mounts}
+        for delivery in job.deliveries:
+            if delivery.native.name in spoiled:
+                for user in self._withdraw_users(delivery):
+                    self._dispatcher.requeue(user)
+        return bool(mounts)
 
     def _apply(self, report: Failure, delivery: Delivery) -> None:
         if report.kind != "crowded":

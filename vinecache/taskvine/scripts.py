@@ -13,13 +13,11 @@ ACCEPTED = ".vinecache-accepted"  # What TaskVine caches. It ignores a minitask'
 PACKED_LIST = ".vinecache-packed"
 PRIVATE_COPY_KIB = 64 * 1024
 
-_HOOK = f'"${HOOK_VARIABLE}"'
-_SYSTEM_TOOLS = 'PATH="$PATH:/usr/bin:/bin"'  # The task may have set its own PATH.
+HOOK = f'"${HOOK_VARIABLE}"'
+SYSTEM_TOOLS = 'PATH="$PATH:/usr/bin:/bin"'  # The task may have set its own PATH.
 _MAY_DROP_THE_TRAP = re.compile(r"\b(exec|trap|source|eval|alias)\b|(^|[\s;&|({])\.\s")
 
-PROBE = (
-    f"test -n {_HOOK} || {{ echo 'it is a stock vine_worker'; exit 1; }}; {_HOOK} probe {TICKET}"
-)
+PROBE = f"test -n {HOOK} || {{ echo 'it is a stock vine_worker'; exit 1; }}; {HOOK} probe {TICKET}"
 UNPACK = f"mkdir {PRODUCT} && tar xf {RAW} -C {PRODUCT}"
 UNPACK_OUTPUT = f"mkdir {PRODUCT} && {{ read -r _ && tar xf - -C {PRODUCT}; }} < {RAW}"
 
@@ -35,7 +33,7 @@ def build(command: str, output: str) -> str:
     """Run a user's minitask, and take its output only if it succeeded."""
     source = quote(f"./{output}")
     return (
-        f"(eval {quote(command)}) || exit; {_SYSTEM_TOOLS}; "
+        f"(eval {quote(command)}) || exit; {SYSTEM_TOOLS}; "
         f"test -e {source} || {{ echo it left no file named {quote(output)}; exit 1; }}; "
         f"if test -L {source}; then cp -RHp {source} {PRODUCT}; else mv {source} {PRODUCT}; fi"
     )
@@ -43,14 +41,17 @@ def build(command: str, output: str) -> str:
 
 def minitask(body: str, name: str, keep: bool, shared: bool, executable: bool | None) -> str:
     """Accept what `body` leaves as PRODUCT. With `keep`, our workers also put it in a store."""
-    steps = [f"({body}\n) || exit", _SYSTEM_TOOLS]
+    steps = [f"({body}\n) || exit", SYSTEM_TOOLS]
     if executable is not None:
         steps += [f"test -d {PRODUCT} || chmod {'u+x' if executable else 'a-x'} {PRODUCT} || exit"]
     if shared:
         steps += [f"find {PRODUCT} -type f -exec chmod a-w {{}} + || exit"]
     if keep:
-        steps.insert(0, f"test -n {_HOOK} && {_HOOK} restore {name} {ACCEPTED} && exit")
-        steps += [f"test -z {_HOOK} || {_HOOK} keep {name} {PRODUCT} || test $? != 3 || exit"]
+        steps.insert(0, f"test -n {HOOK} && {HOOK} restore {name} {ACCEPTED} && exit")
+        steps += [f"test -z {HOOK} || {HOOK} keep {name} {PRODUCT} || test $? != 3 || exit"]
+    if shared:  # What a store has taken is sealed already.
+        seal = f"find {PRODUCT} -type f -newer {HOOK} -exec touch -r {HOOK} {{}} +"
+        steps += [f"test -z {HOOK} || {seal} || exit"]
     script = "; ".join([*steps, f"mv {PRODUCT} {ACCEPTED}"])
     # The worker of TaskVine 7.10 crashes if a minitask has failed and this file is missing.
     return f'({script}) || {{ s=$?; echo "exit status $s" > ../transfer/{name}.error; exit $s; }}'
@@ -66,7 +67,7 @@ def with_private_copies(command: str, mounts: Sequence[str]) -> str:
         return command
     paths = " ".join(quote(f"./{name}") for name in mounts)
     return (
-        f'({_SYSTEM_TOOLS}; for f in {paths}; do set -- $(du -sk "$f"); '
+        f'({SYSTEM_TOOLS}; for f in {paths}; do set -- $(du -sk "$f"); '
         f'test "$1" -gt {PRIVATE_COPY_KIB} || {{ cp -RPp "$f" {RAW} && chmod -R u+w {RAW} '
         f'&& rm -rf "$f" && mv {RAW} "$f"; }} || exit; done) || exit\n{command}'
     )
@@ -80,12 +81,17 @@ def packing_outputs(command: str, mounts: Sequence[str], stamp: str, listed: boo
     """
     paths = " ".join(quote(f"./{name}") for name in mounts)
     note = f"echo $n >> {PACKED_LIST}" if listed else ":"
-    finish = (
-        f's=$?; set +eu; cd "$vinecache_sandbox" || exit $s; {_SYSTEM_TOOLS}; n=0; '
-        f"{f': > {PACKED_LIST}; ' if listed else ''}"
+    return finally_run(
+        command,
+        f"n=0; {f': > {PACKED_LIST}; ' if listed else ''}"
         f'for f in {paths}; do test -d "$f" && (echo {stamp} && cd "$f" && tar cf - .) > {RAW} '
-        f'&& mv "$f" {RAW}-$n && mv {RAW} "$f" && {note}; n=$((n + 1)); done; exit $s'
+        f'&& mv "$f" {RAW}-$n && mv {RAW} "$f" && {note}; n=$((n + 1)); done',
     )
+
+
+def finally_run(command: str, steps: str) -> str:
+    """However the command ends, run the steps in the sandbox. They may change its status, `s`."""
+    finish = f's=$?; set +eu; cd "$vinecache_sandbox" || exit $s; {SYSTEM_TOOLS}; {steps}; exit $s'
     if _MAY_DROP_THE_TRAP.search(command):  # Only then is a subshell worth its fork.
         command = f"(eval {quote(command)})"
     return f"vinecache_sandbox=$PWD; trap {quote(finish)} EXIT\n{command}"

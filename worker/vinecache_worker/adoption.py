@@ -3,25 +3,31 @@
 import contextlib
 import os
 import queue
+import re
+import select
 import stat
 import threading
+import time
 from typing import NamedTuple
 
-from watchdog.events import FileClosedEvent, FileSystemEvent, FileSystemEventHandler
-from watchdog.observers import Observer
+from watchdog.observers.inotify_c import InotifyConstants, inotify_add_watch, inotify_init
 
 from vinecache.errors import ChangedError, VinecacheError
 from vinecache.naming.names import Cachename
 from vinecache.service.wire import Entry, Level, Ticket
-from vinecache.store.objects import is_sealed, seal
+from vinecache.store.objects import SEAL_NS
 from vinecache.store.records import is_content
 from vinecache.store.scratch import remove
 from vinecache_worker import processes
 from vinecache_worker.delivery import Delivery
 from vinecache_worker.node import Run
+from vinecache_worker.verifying import verify
 from vinecache_worker.workspace import parse_entry
 
 _SWEEP_SECONDS = 10  # Events can be lost, and a user's inotify instances can run out.
+_GATHER_SECONDS = 0.02  # Most events are about tasks' own files; waking for each slows tasks down.
+# vine_worker writes an entry's .meta once the entry is in place. It drops workflow-level ones.
+_LASTING = re.compile(rb"((?:file|dir|url|task)-[a-z0-9-]+)(?<!-workflow)\.meta\0")
 
 
 class Arrival(NamedTuple):
@@ -30,63 +36,60 @@ class Arrival(NamedTuple):
     ticket: Ticket | None
 
 
-class Adopter(FileSystemEventHandler):
+class Adopter:
     def __init__(self, run: Run, delivery: Delivery) -> None:
         self._run, self._workspace, self._delivery = run, run.workspace, delivery
         self._arrivals: queue.SimpleQueue[Arrival | None] = queue.SimpleQueue()
-        self._seen: dict[Entry, tuple[int, int]] = {}
-        self._noticing = threading.Lock()
+        self._seen: dict[Entry, int] = {}  # Inodes.
 
     def run_until_told(self, pipe: int) -> None:
-        def stop_when_told() -> None:
-            os.read(pipe, 1)
-            self._sweep()
-            self._arrivals.put(None)
-
-        with contextlib.suppress(OSError):
-            observer = Observer()
-            observer.schedule(self, self._workspace.cache, event_filter=[FileClosedEvent])
-            observer.start()
-        self._sweep()
-        threading.Thread(target=stop_when_told, daemon=True).start()
-        while True:
-            try:
-                arrival = self._arrivals.get(timeout=_SWEEP_SECONDS)
-            except queue.Empty:
-                self._sweep()
-                continue
-            if arrival is None:
-                return
+        threading.Thread(target=self._listen, args=(pipe,), daemon=True).start()
+        while arrival := self._arrivals.get():
             with contextlib.suppress(VinecacheError, OSError):  # Not adopted: a miss later.
                 self._adopt(arrival)
             if arrival.held:
                 remove(arrival.held)
 
-    def on_closed(self, event: FileSystemEvent) -> None:
-        """vine_worker writes an entry's .meta once the entry is in place."""
-        name, _, suffix = os.path.basename(os.fsdecode(event.src_path)).rpartition(".")
-        if suffix == "meta" and (entry := parse_entry(name)):
-            self._workspace.distrust(entry)
-            self._notice(entry)
+    def _listen(self, pipe: int) -> None:
+        """Reads the kernel's queue itself: an observer takes three threads for each event."""
+        sources, next_sweep = [pipe], 0.0
+        if (events := inotify_init()) >= 0:
+            cache = os.fsencode(self._workspace.cache)
+            inotify_add_watch(events, cache, InotifyConstants.IN_CLOSE_WRITE)
+            sources.append(events)
+        try:
+            while True:
+                if time.monotonic() > next_sweep:
+                    self._sweep()
+                    next_sweep = time.monotonic() + _SWEEP_SECONDS
+                ready, _, _ = select.select(sources, [], [], _SWEEP_SECONDS)
+                if pipe in ready:
+                    self._sweep()
+                    return
+                names = _LASTING.findall(os.read(events, 1 << 16)) if ready else []
+                for entry in filter(None, map(parse_entry, map(bytes.decode, names))):
+                    self._workspace.distrust(entry)
+                    self._notice(entry)
+                if not names:
+                    time.sleep(_GATHER_SECONDS)
+        finally:
+            self._arrivals.put(None)
 
     def _sweep(self) -> None:
-        with self._noticing:
-            entries = set(self._workspace.entries())
-            self._seen = {entry: seen for entry, seen in self._seen.items() if entry in entries}
+        entries = {entry for entry in self._workspace.entries() if entry.level > Level.WORKFLOW}
+        self._seen = {entry: seen for entry, seen in self._seen.items() if entry in entries}
         for entry in entries:
             self._notice(entry)
 
     def _notice(self, entry: Entry) -> None:
-        if entry.level < Level.WORKER or entry.name.kind == "dir":
-            return
         path = f"{self._workspace.cache}/{entry}"
-        with self._noticing, contextlib.suppress(VinecacheError, OSError):
+        with contextlib.suppress(VinecacheError, OSError):
             info = os.lstat(path)
-            if not stat.S_ISREG(info.st_mode) or is_sealed(info, bool(info.st_mode & stat.S_IXUSR)):
+            if not stat.S_ISREG(info.st_mode) or self._seen.get(entry) == info.st_ino:
                 return
-            if self._seen.get(entry) == (info.st_ino, info.st_mtime_ns):
+            if info.st_mtime_ns == SEAL_NS:
                 return
-            self._seen[entry] = info.st_ino, info.st_mtime_ns
+            self._seen[entry] = info.st_ino
             folders = self._run.stores[entry.level].folders
             folders.prepare()
             held: str | None
@@ -99,24 +102,21 @@ class Adopter(FileSystemEventHandler):
 
     def _adopt(self, arrival: Arrival) -> None:
         entry, held, ticket = arrival
-        name, store = entry.name, self._run.stores[entry.level]
-        path = held or f"{self._workspace.cache}/{entry}"
-        content: Cachename | None = name
-        if not is_content(name):
-            content = self._delivery.remote(ticket).digest_of(name) if ticket else None
+        content: Cachename | None = entry.name
+        if not is_content(entry.name):
+            content = self._delivery.remote(ticket).digest_of(entry.name) if ticket else None
         if content is None:
             return
-        seal(path, content.executable)
+        path = f"{self._workspace.cache}/{entry}"
         try:
-            store.add_path(path, expect=content, move=held is not None)
-        except ChangedError:
-            processes.complain(f"{name} arrived with other bytes than its name says; not kept")
-            self._replace(entry)
-            return
-        store.alias(name, content)
+            verify(entry, held or path, content, self._run.stores[entry.level])
+        except ChangedError as error:
+            processes.complain(error)
+            self._replace(entry, path)
 
-    def _replace(self, entry: Entry) -> None:
+    def _replace(self, entry: Entry, path: str) -> None:
         """Give later tasks the right bytes, if the service has them."""
         if ticket := self._workspace.ticket():
-            path = f"{self._workspace.cache}/{entry}"
+            # Running tasks tell a shared file from one of their own by its number of links.
+            os.link(path, f"{self._workspace.cache}/wrong-{os.urandom(8).hex()}")
             self._delivery.fetch(entry, path, self._delivery.remote(ticket))

@@ -8,18 +8,21 @@ from typing import TYPE_CHECKING
 
 from vinecache.errors import ChangedError, TransientError, VinecacheError, one_line
 from vinecache.naming.names import Cachename
+from vinecache.service.protocol import Crowded
 from vinecache.service.wire import Entry, Level, Ticket, parse_source_url, read_ticket
+from vinecache.store.objects import SEAL_NS
 from vinecache.store.records import is_content
 from vinecache.store.scratch import remove
 from vinecache.store.store import Missing, Store
 from vinecache_worker.node import Run
+from vinecache_worker.verifying import verify
 
 if TYPE_CHECKING:
     from vinecache.service.client import Remote
 
 EXIT_MISMATCH = 3
 _ATTEMPTS = 3  # Damage may show only after a fetch, and a full disk can be emptied.
-_USAGE = "usage: probe TICKET_FILE | restore ENTRY DEST | keep ENTRY PATH"
+_USAGE = "usage: probe TICKET_FILE | restore ENTRY DEST | keep ENTRY PATH | verify ENTRY..."
 
 
 class Delivery:
@@ -40,6 +43,9 @@ class Delivery:
                     return int(found is None), ""
                 case ["keep", entry, path]:
                     return self.keep(Entry.parse(entry), os.path.join(folder, path))
+                case ["verify", *entries]:
+                    for entry in entries:
+                        self.verify(Entry.parse(entry))
                 case _:
                     return 2, _USAGE
         except (VinecacheError, OSError) as error:
@@ -114,6 +120,30 @@ class Delivery:
                         raise
                     for each in stores.values():
                         each.collect(0)
+
+    def verify(self, entry: Entry) -> None:
+        """A task waits for this. What stays unsealed ends that task, so nothing need be said."""
+        path = f"{self._run.workspace.cache}/{entry}"
+        with contextlib.suppress(VinecacheError, OSError):
+            unsealed_file = os.path.isfile(path) and os.lstat(path).st_mtime_ns != SEAL_NS
+            if unsealed_file and (content := self._content_of(entry)):
+                verify(entry, path, content, self._run.stores[entry.level])
+
+    def _content_of(self, entry: Entry) -> Cachename | None:
+        from vinecache.service.fetch import fetch
+
+        name, stores = entry.name, self._run.stores
+        if is_content(name):
+            return name
+        if not (ticket := self._run.workspace.ticket()):
+            return None
+        remote = self.remote(ticket)
+        if content := remote.digest_of(name):
+            return content
+        # The peer had this URL from an earlier run. One download tells every node what it holds.
+        with contextlib.suppress(Crowded):
+            fetch(name, remote, stores[entry.level], list(stores.values()))
+        return remote.digest_of(name)
 
     def keep(self, entry: Entry, path: str) -> tuple[int, str]:
         name = entry.name

@@ -4,11 +4,13 @@ import contextlib
 import os
 import shlex
 import sys
+import time
 
 from vinecache.errors import VinecacheError
 from vinecache.service.wire import SCHEME, Level
 from vinecache.settings import node_dir, private_dir
 from vinecache.store.locations import node_store
+from vinecache.store.objects import SEAL_NS, seal
 from vinecache.store.scratch import Scratch, is_abandoned, remove
 from vinecache.store.store import Store
 from vinecache_worker.workspace import Workspace
@@ -67,7 +69,7 @@ class Run:
         for name, text in scripts.items():
             with open(f"{self.bin}/{name}", "wb") as stream:
                 stream.write(os.fsencode(text))
-            os.chmod(f"{self.bin}/{name}", 0o500)
+            seal(f"{self.bin}/{name}", executable=True)  # Tasks compare inputs with the hook.
 
     def empty_workflow_area(self) -> str:
         """Gives a path to remove, which may take long."""
@@ -80,7 +82,9 @@ class Run:
         """Show cleaners of temporary directories, and other containers, that this is in use."""
         for folder, _, names in os.walk(self.bin):
             for path in (self.path, folder, *(f"{folder}/{name}" for name in names)):
-                os.utime(path)
+                os.utime(
+                    path, ns=(time.time_ns(), SEAL_NS if path == self.hook else time.time_ns())
+                )
         self.workspace.refresh()
         self._node.folders.scratch.refresh()
 
