@@ -132,6 +132,9 @@ def test_bad_input_gets_one_line(tmp_path, cache):
     run("fetch", name, "out", fails="file: changed since it was named")
     run("publish", "--remove", "./file")
     run("publish", "--remove", "file", fails="is not published")
+    publish("file")
+    run("publish", "--remove", "absent", "file", fails="absent: is not published")
+    run("publish", "--remove", "file", fails="is not published")
     assert not Path("out").exists()
 
 

@@ -1,7 +1,5 @@
 """`vinecache publish` and `vinecache fetch`"""
 
-from contextlib import closing
-
 import click
 
 from vinecache.cli.naming_output import ProgressLine, echo_json, echo_line, hash_option
@@ -36,27 +34,21 @@ def publish(
     from vinecache.naming.origins.origin import redacted
     from vinecache.service import publishing
 
-    shown = [redacted(source) if "://" in source else source for source in sources]
+    def shown(source: str) -> str:
+        return redacted(source) if "://" in source else source
+
     if remove:
-        for source, label in zip(sources, shown, strict=True):
-            if not _withdraw(source):
-                raise VinecacheError(f"{label}: is not published")
+        if unknown := publishing.withdraw(sources, cache_dir()):
+            raise VinecacheError(f"{shown(unknown[0])}: is not published")
         return
     with Namer(algorithm=algorithm) as namer, ProgressLine() as namer.progress:
         names = publishing.publish(sources, namer, checksum)
-    pairs = list(zip(map(str, names), shown, strict=True))
+    pairs = list(zip(map(str, names), map(shown, sources), strict=True))
     if as_json:
         echo_json([{"name": name, "argument": label} for name, label in pairs])
     else:
         for name, label in pairs:
             echo_line(name, label)
-
-
-def _withdraw(source: str) -> bool:
-    if (running := daemon.connect(cache_dir())) is None:
-        return False
-    with closing(running):
-        return running.withdraw(source)
 
 
 @click.command()

@@ -8,7 +8,6 @@ from contextlib import suppress
 from vinecache.errors import VinecacheError
 from vinecache.naming.names import Cachename
 from vinecache.service.client import Remote
-from vinecache.service.fetch import fetch
 from vinecache.service.wire import Ticket
 from vinecache.store.scratch import remove
 from vinecache.store.store import Missing, Store
@@ -75,6 +74,8 @@ def _obtain(
 
 
 def _fetch_from_any(name: Cachename, store: Store, tickets: Sequence[Ticket]) -> None:
+    from vinecache.service.fetch import fetch  # Slow to import, and a hit needs none of it.
+
     errors = []
     for remote in map(Remote, tickets):
         try:
