@@ -1,121 +1,63 @@
-"""Naming files and trees with a warm page cache, beside stock TaskVine and other hashing tools.
+"""Naming files and trees beside stock TaskVine and other hashing tools.
 
 Every contender is a new process. Libraries time their own call, after their imports. Against
-programs (b3sum, git) the note also gives the time of our whole command.
+programs (b3sum, git) the time of our whole command is also given. The page cache is warm unless a
+row says otherwise: a run that had to read from disk is made again.
 """
 
+import compileall
 import hashlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import psutil
-
+import vinecache
+from bench import naming_shapes
 from bench.harness import Row, medians, timed
 from bench.inputs import big_file, conda_env, small_files
+from bench.naming_contenders import (
+    VINECACHE,
+    call,
+    private_memory,
+    program,
+    unindexed_command,
+    warm_medians,
+)
 from vinecache import Namer
 from vinecache.naming.algorithms import ALGORITHMS, digest_of
 from vinecache.naming.scan import scan_tree
 from vinecache.naming.stamps import SECOND, WRITEBACK
 
-VINECACHE = str(Path(sys.executable).with_name("vinecache"))
 GIT = ["git", "-c", "core.fsmonitor=false", "-c", "gc.auto=0"]
-
-# What to prepare, and what to time. Each has `path`, and `state`: a folder of its own.
-LIBRARIES = {
-    **{
-        algorithm: (
-            f"from vinecache import Namer; import {row.module}",
-            f"namer = Namer(state, {algorithm!r}); namer.path(path); namer.close()",
-        )
-        for algorithm, row in ALGORITHMS.items()
-    },
-    "stock": (
-        "import ndcctools.taskvine as vine; manager = vine.Manager(0, run_info_path=state)",
-        "manager.declare_file(path, cache='worker')",
-    ),
-    "dirhash": (
-        "from dirhash import dirhash",
-        "dirhash(path, 'md5', jobs=len(os.sched_getaffinity(0)), linked_dirs=False)",
-    ),
-    "dvc-data": (
-        "from dvc_data.hashfile.build import build; from dvc_data.hashfile.state import State\n"
-        "from dvc_data.hashfile.db.local import LocalHashFileDB\n"
-        "from dvc_objects.fs.local import localfs",
-        "odb = LocalHashFileDB(localfs, state + '/odb', state=State(path, state))\n"
-        "build(odb, path, localfs, 'md5', dry_run=True); odb.state.close()",
-    ),
-}
-PROGRAM = """
-import os, sys, time
-path, state = sys.argv[1:]
-{}
-start = time.perf_counter()
-{}
-print(time.perf_counter() - start)
-"""
-
-
-def command_of(library: str, path: Path, state: Path | str) -> list[str]:
-    return [sys.executable, "-c", PROGRAM.format(*LIBRARIES[library]), str(path), str(state)]
-
-
-def call(library: str, path: Path, scratch: Path, state: Path | None = None) -> float:
-    """With no `state`, from nothing."""
-    with tempfile.TemporaryDirectory(dir=scratch) as empty:
-        command = command_of(library, path, state or empty)
-        return float(subprocess.check_output(command, cwd=empty).split()[-1])
-
-
-def program(*command: str | Path, cache: Path | None = None) -> Callable[[], float]:
-    environment = os.environ | {"VINECACHE_DIR": str(cache)} if cache else None
-    return timed(lambda: subprocess.check_output(command, env=environment))
-
-
-def cold_command(path: Path, scratch: Path, algorithm: str) -> float:
-    with tempfile.TemporaryDirectory(dir=scratch) as empty:
-        return program(VINECACHE, "name", "--hash", algorithm, path, cache=Path(empty))()
-
-
-def private_memory(path: Path, scratch: Path) -> str:
-    """The most anonymous memory seen in a namer and its helpers. Shared pages count in each."""
-    peak = 0
-    with tempfile.TemporaryDirectory(dir=scratch) as empty:
-        process = psutil.Popen(command_of("blake3", path, empty), stdout=subprocess.DEVNULL)
-        while process.poll() is None:
-            try:
-                uses = [each.memory_info() for each in (process, *process.children())]
-            except psutil.NoSuchProcess:
-                continue
-            peak = max(peak, sum(use.rss - use.shared for use in uses))
-            time.sleep(0.005)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    return f"peak private memory {peak / 1e6:.0f} MB"
 
 
 def one_file(scratch: Path) -> Iterator[Row]:
     path = big_file(scratch)
-    stock = medians({"stock": partial(call, "stock", path, scratch)}, 3)["stock"]
-    for algorithm, tool in (("blake3", "b3sum"), ("xxh128", "xxh128sum")):
-        times = medians(
+    memory = private_memory(path, scratch)
+    stock = warm_medians({"stock": partial(call, "stock", path, scratch)}, 1)["stock"]
+    for algorithm, options, tool in (
+        ("blake3", [], "b3sum"),
+        ("xxh128", ["--hash", "xxh128"], "xxh128sum"),
+    ):
+        times = warm_medians(
             {
                 "ours": partial(call, algorithm, path, scratch),
-                "command": partial(cold_command, path, scratch, algorithm),
+                "command": partial(unindexed_command, scratch, *options, path),
                 "tool": program(tool, path),
-            }
+            },
+            7,
         )
         work = f"1 GiB file, no index, {algorithm}"
         if algorithm == "blake3":
-            yield Row(work, times["ours"], "stock", stock, 20, private_memory(path, scratch))
-        note = f"whole command {times['command']:.3f} s"
-        yield Row(work, times["ours"], tool, times["tool"], 1 / 1.25, note)
+            yield Row(work, times["ours"], "stock", stock, 20, memory)
+        yield Row(work, times["ours"], tool, times["tool"], 1 / 1.25)
+        yield Row(f"{work}, whole command", times["command"], tool, times["tool"], 1 / 1.25)
 
 
 def throughput(scratch: Path) -> Iterator[Row]:
@@ -138,14 +80,15 @@ def throughput(scratch: Path) -> Iterator[Row]:
             yield Row(work, times[algorithm], "MD5", times["MD5"], note=note)
 
 
-def cold_tree(
+def unindexed_tree(
     work: str, path: Path, scratch: Path, targets: dict[str, float], note: str = ""
 ) -> Iterator[Row]:
     # Files under a minute old cost more, since each is checked for writers.
     time.sleep(max(0.0, path.stat().st_ctime + WRITEBACK / SECOND + 1 - time.time()))
-    peers = ("stock", "dirhash", "dvc-data")
-    times = medians({name: partial(call, name, path, scratch) for name in ("blake3", *peers)}, 3)
-    for peer in peers:
+    times = {}
+    for names, rounds in ((("blake3", "dirhash"), 3), (("stock", "dvc-data"), 1)):
+        times |= warm_medians({name: partial(call, name, path, scratch) for name in names}, rounds)
+    for peer in ("stock", "dirhash", "dvc-data"):
         yield Row(work, times["blake3"], peer, times[peer], targets.get(peer), note)
 
 
@@ -168,17 +111,17 @@ def unchanged_tree(path: Path, scratch: Path) -> Iterator[Row]:
             "git": status,
         }
         medians(contenders, 1)
-        times = medians(contenders, 3)
+        times = warm_medians(contenders, 3)
         work = "100,000 files, unchanged, new process"
         note = f"whole command {times['command']:.3f} s"
         yield Row(work, times["ours"], "dvc-data", times["dvc-data"], 5)
         yield Row(work, times["ours"], "git status", times["git"], 0.5, note)
-        yield watched_tree(path, cache, status, contenders["command"])
+        yield from watched_tree(path, cache, status, contenders["command"])
 
 
 def watched_tree(
     path: Path, cache: Path, status: Callable[[], float], command: Callable[[], float]
-) -> Row:
+) -> Iterator[Row]:
     edited = next(path.glob("*/*/*"))
     original = edited.read_bytes()
     seen = []
@@ -199,15 +142,15 @@ def watched_tree(
     if len(set(seen)) != len(seen):
         raise AssertionError("an edit did not move the name")
     work = "100,000 files, watched, after one edit"
-    note = f"whole command {times['command']:.3f} s"
-    return Row(work, times["ours"], "git status", times["git"], 10, note)
+    yield Row(work, times["ours"], "git status", times["git"], 10)
+    yield Row(f"{work}, whole command", times["command"], "git status", times["git"], 10)
 
 
-def scale(work: str, whole: Path, tenth: Path, scratch: Path) -> Row:
-    memory = private_memory(whole, scratch)
-    paths = {"whole": whole, "tenth": tenth}
-    times = medians({key: partial(call, "blake3", path, scratch) for key, path in paths.items()}, 3)
-    return Row(work, times["whole"], "a tenth of them", times["tenth"], 1 / 12, memory)
+def scale(work: str, whole: Path, tenth: Path, scratch: Path, rounds: int) -> Row:
+    memory = private_memory(whole, scratch)  # Which also reads it into the page cache.
+    ours = warm_medians({work: partial(call, "blake3", whole, scratch)}, rounds)[work]
+    part = warm_medians({"tenth": partial(call, "blake3", tenth, scratch)}, 3)["tenth"]
+    return Row(work, ours, "a tenth of them", part, 1 / 12, memory)
 
 
 def start_up(scratch: Path) -> Row:
@@ -228,12 +171,15 @@ def start_up(scratch: Path) -> Row:
 
 
 def run(scratch: Path) -> Iterable[Row]:
+    compileall.compile_dir(Path(vinecache.__file__).parent, quiet=1)  # As installing does.
     many = small_files(scratch, 100_000)
     fresh = call("blake3", many, scratch)
-    environment = conda_env(scratch)
-    flat, flat_tenth = (small_files(scratch, count, count) for count in (400_000, 40_000))
-    million = small_files(scratch, 1_000_000)
-    big_file(scratch)
+    with ProcessPoolExecutor(1) as pool:
+        making = pool.submit(small_files, scratch, 1_000_000)
+        environment = conda_env(scratch)
+        naming_shapes.make_inputs(scratch)
+        flat, flat_tenth = (small_files(scratch, count, count) for count in (400_000, 40_000))
+        million = making.result()
     os.sync()
 
     yield start_up(scratch)
@@ -241,12 +187,13 @@ def run(scratch: Path) -> Iterable[Row]:
     yield from throughput(scratch)
     tree = scan_tree(environment, "blake3")
     work = f"a conda environment ({tree.files:,} files, {tree.size / 1e6:.0f} MB), no index"
-    yield from cold_tree(work, environment, scratch, {"stock": 8, "dirhash": 3})
+    yield from unindexed_tree(work, environment, scratch, {"stock": 8, "dirhash": 3})
     work = "100,000 files of 0.2 to 8 kB, no index, index written"
     note = f"{fresh:.3f} s just after they were written"
-    yield from cold_tree(work, many, scratch, {"stock": 3, "dirhash": 2}, note)
+    yield from unindexed_tree(work, many, scratch, {"stock": 3, "dirhash": 2}, note)
     yield from unchanged_tree(many, scratch)
-    yield scale("1,000,000 files, no index", million, many, scratch)
-    yield scale("400,000 files in one directory, no index", flat, flat_tenth, scratch)
-    for tree_of_ours in (million, flat, flat_tenth):
-        shutil.rmtree(tree_of_ours)
+    yield from naming_shapes.shapes(scratch)
+    yield scale("1,000,000 files, no index", million, many, scratch, 1)
+    yield scale("400,000 files in one directory, no index", flat, flat_tenth, scratch, 3)
+    for removal in [subprocess.Popen(["rm", "-r", path]) for path in (million, flat, flat_tenth)]:
+        removal.wait()
