@@ -6,8 +6,8 @@ import pickle
 import sys
 import traceback
 
+from vinecache.pipeline.jobs import CALL, LOG, MISSING_DATA_STATUS, WORK
 from vinecache.pipeline.model import OUTPUT, MissingData
-from vinecache.pipeline.sandbox import CALL, LOG, MISSING_DATA_STATUS, WORK
 
 
 def call(folder: str) -> int:

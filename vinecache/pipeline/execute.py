@@ -12,24 +12,32 @@ from vinecache.errors import ChangedError, VinecacheError, one_line
 from vinecache.memo.results import Results
 from vinecache.pipeline import logs, sandbox, shell
 from vinecache.pipeline.interrupts import Interrupts
+from vinecache.pipeline.jobs import (
+    CALL,
+    LOG,
+    MISSING_DATA_STATUS,
+    WORK,
+    Finished,
+    Job,
+    Runner,
+    as_variable,
+)
+from vinecache.pipeline.layout import Layout
 from vinecache.pipeline.model import OUTPUT, PipelineError
 from vinecache.pipeline.plan import Node, Plan
 from vinecache.pipeline.progress import Progress
 from vinecache.pipeline.reasons import FORCED
 from vinecache.pipeline.records import (
     MISSING_DATA,
-    ONCE,
-    Record,
     State,
     Table,
-    chunks,
-    flat_name,
     label,
     verdict,
 )
-from vinecache.pipeline.sandbox import CALL, LOG, MISSING_DATA_STATUS, WORK, Finished, Job, Runner
+from vinecache.pipeline.shelf import Shelf
 from vinecache.pipeline.sources import KEPT_CHANGING
-from vinecache.pipeline.stored import copy_out, retire
+from vinecache.pipeline.staging import SourceFailed, Stager
+from vinecache.pipeline.stored import retire
 from vinecache.pipeline.work import Attempts, Outcome, Stale
 from vinecache.store.store import Missing
 
@@ -42,14 +50,14 @@ class Executor:
         results: Results,
         attempts: Attempts,
         interrupts: Interrupts,
-        cache_dir: str,
+        layout: Layout,
         port: int | None,
         jobs: int | None,
     ) -> None:
         self._results = results
         self._attempts = attempts
         self._interrupts = interrupts
-        self._cache_dir = cache_dir
+        self._layout = layout
         self._port = port
         self._jobs = jobs
         self._cleanup = contextlib.ExitStack()
@@ -79,8 +87,12 @@ class Executor:
                     self._finish(finished)
 
     def _open(self) -> Runner:
+        from vinecache.pipeline.remover import Remover
+
         self._scratch = sandbox.new_folder()
         self._cleanup.callback(sandbox.remove, self._scratch)
+        self._stager = Stager(self._results, Shelf(self._scratch, self._layout.ledger))
+        self._remover = self._cleanup.enter_context(contextlib.closing(Remover()))
         if self._port is None:
             from vinecache.pipeline.local import LocalRunner
 
@@ -88,7 +100,7 @@ class Executor:
         else:
             from vinecache.pipeline.remote import VineRunner
 
-            self._runner = VineRunner(self._scratch, self._port, self._cache_dir)
+            self._runner = VineRunner(self._scratch, self._port, self._results.cache_dir)
         self._progress = self._cleanup.enter_context(contextlib.closing(Progress()))
         return self._runner
 
@@ -100,22 +112,14 @@ class Executor:
         self._progress.start(stale)
         job = self._job(folder, node, record.entity)
         try:
-            for parameter, parent in node.step.parents.items():
-                records = tables[parent].records
-                path = f"{folder}/{WORK}/{parameter}"
-                if parameter in node.step.each or ONCE in records:
-                    self._copy(parent, {path: records.get(ONCE) or records[record.entity]})
-                    continue
-                os.mkdir(path)
-                for chunk in chunks([r for r in records.values() if r.output]):
-                    self._copy(parent, {f"{path}/{flat_name(r.entity)}": r for r in chunk})
+            self._stager.stage(folder, stale, tables, self._sources)
             runner.provide(job)
             with self._interrupts.held():
                 runner.start(job)
                 self._running[folder] = stale
         except (ChangedError, Missing):
             self._end(folder, stale, (State.HELD, "", f"an input {KEPT_CHANGING}"))
-        except _SourceFailed as error:
+        except SourceFailed as error:
             self._end(folder, stale, (State.HELD, "", str(error)))
         except (OSError, VinecacheError) as error:
             self._end(folder, stale, (State.FAILED, "", f"could not start: {one_line(error)}"))
@@ -123,7 +127,7 @@ class Executor:
     def _job(self, folder: str, node: Node, entity: str) -> Job:
         seen = {"entity": entity} if "entity" in node.step.uses else {}
         if isinstance(node.step.task, str):
-            variables = {name: sandbox.as_variable(v) for name, v in node.arguments.items()}
+            variables = {name: as_variable(v) for name, v in node.arguments.items()}
             return Job(folder, node.step.task, variables | seen, node.mounts)
         if node.name not in self._pickles:
             from vinecache.pipeline.functions import pickled
@@ -139,19 +143,6 @@ class Executor:
             pickle.dump((search_path, [*node.step.parents, *node.mounts], seen), stream)
             stream.write(self._pickles[node.name])
         return Job(folder, None, {}, node.mounts)
-
-    def _copy(self, parent: str, wanted: Mapping[str, Record]) -> None:
-        if parent not in self._sources:
-            copy_out(self._results, wanted)
-            return
-        try:
-            loaded = self._sources[parent].load([record.entity for record in wanted.values()])
-        except Exception as error:
-            raise _SourceFailed(f"source {parent} failed: {one_line(error)}") from None
-        for path, record in wanted.items():
-            if record.entity not in loaded:
-                raise ChangedError
-            sandbox.copy_checked(loaded[record.entity], path, record.output)
 
     def _collect(self, runner: Runner) -> None:
         os.utime(self._scratch)  # A sign of life, for runs on other hosts that share TMPDIR.
@@ -217,8 +208,5 @@ class Executor:
     def _end(self, folder: str, stale: Stale, outcome: Outcome) -> None:
         self._attempts.outcomes[stale.record.key] = outcome
         self._progress.finish(stale)
-        sandbox.remove(folder)
-
-
-class _SourceFailed(Exception):
-    pass
+        self._stager.release(folder)
+        self._remover.remove(folder)

@@ -16,9 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from vinecache.errors import VinecacheError
+from vinecache.naming import stamps
 from vinecache.pipeline import sandbox, shell
+from vinecache.pipeline.jobs import FIXED, INHERITED, LOG, WORK, Finished, Job, Mount
 from vinecache.pipeline.model import OUTPUT
-from vinecache.pipeline.sandbox import LOG, WORK, Finished, Job, Mount
 from vinecache.store.objects import SEAL_TIMES
 
 _SERVE = "from vinecache.pipeline.call import serve; serve()"
@@ -61,8 +62,8 @@ class LocalRunner:
     def __init__(self, scratch: str, cores: int | None) -> None:
         self.capacity = cores or len(os.sched_getaffinity(0))
         self._environment = {
-            name: os.environ[name] for name in sandbox.INHERITED if name in os.environ
-        } | sandbox.FIXED
+            name: os.environ[name] for name in INHERITED if name in os.environ
+        } | FIXED
         self._bash = shutil.which("bash")
         self._copies = _ResourceCopies(scratch)
         self._waiters = ThreadPoolExecutor(self.capacity)
@@ -145,6 +146,7 @@ class _ResourceCopies:
         self._scratch = scratch
         self._spare: dict[str, list[str]] = defaultdict(list)
         self._lent: dict[str, object] = {}
+        self._trusts_stamps = stamps.storage_of(os.fsencode(scratch)) != stamps.UNTRUSTED
 
     def lend(self, mount: Mount, destination: str) -> None:
         if self._spare[mount.name]:
@@ -158,8 +160,9 @@ class _ResourceCopies:
         self._lent[destination] = _stamp(destination)
 
     def take_back(self, mount: Mount, path: str) -> None:
-        with contextlib.suppress(OSError):
-            if self._lent.pop(path) == _stamp(path):
+        with contextlib.suppress(OSError, VinecacheError):
+            untouched = self._lent.pop(path) == _stamp(path)
+            if untouched and (self._trusts_stamps or sandbox.holds(path, mount.name)):
                 spare = tempfile.mkdtemp(dir=self._scratch)
                 os.rename(path, f"{spare}/copy")
                 self._spare[mount.name].append(spare)

@@ -11,13 +11,13 @@ from vinecache.naming.namer import Namer
 from vinecache.naming.names import Unnameable
 from vinecache.pipeline import model
 from vinecache.pipeline.hashes import ALGORITHM, Identities, digest, resolve
+from vinecache.pipeline.jobs import Mount
 from vinecache.pipeline.layout import Layout
 from vinecache.pipeline.model import PipelineError, Resource, Step, unknown
 from vinecache.pipeline.plan import Node, Plan
 from vinecache.pipeline.reader import Run
 from vinecache.pipeline.report import Report
 from vinecache.pipeline.run import Options, run
-from vinecache.pipeline.sandbox import Mount
 from vinecache.pipeline.sources import Folder, Source
 from vinecache.settings import StrPath
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from vinecache.pipeline.hashes import Resolved
+from vinecache.pipeline.jobs import Mount
 from vinecache.pipeline.model import Step
-from vinecache.pipeline.sandbox import Mount
 from vinecache.pipeline.sources import Source
 
 

@@ -22,7 +22,7 @@ from vinecache.pipeline.ledger import Ledger
 from vinecache.pipeline.owners import Owners
 from vinecache.pipeline.plan import Plan
 from vinecache.pipeline.records import State, chunks, label
-from vinecache.pipeline.stored import copy_out
+from vinecache.pipeline.stored import copy_member, copy_out
 from vinecache.pipeline.survey import FOLDER, LINK, contents, survey
 
 log = logging.getLogger("vinecache")
@@ -186,7 +186,7 @@ class Publisher:
                     if what.startswith(LINK):
                         os.symlink(what.removeprefix(LINK), partial)
                     else:
-                        self._results.store.materialise(Cachename.parse(what), partial, True)
+                        copy_member(self._results, Cachename.parse(what), partial)
 
 
 def _parents(path: str) -> list[str]:

@@ -14,8 +14,8 @@ from typing import Any
 
 from vinecache.errors import VinecacheError
 from vinecache.pipeline import sandbox, shell
+from vinecache.pipeline.jobs import FIXED, INHERITED, LOG, WORK, Finished, Job
 from vinecache.pipeline.model import OUTPUT
-from vinecache.pipeline.sandbox import LOG, WORK, Finished, Job
 
 log = logging.getLogger("vinecache")
 
@@ -63,10 +63,12 @@ class VineRunner:
         with tarfile.open(f"{job.folder}/in.tar", "w", format=tarfile.GNU_FORMAT) as tar:
             for name in names:
                 tar.add(f"{job.folder}/{name}", name)
-        sandbox.remove(f"{job.folder}/{WORK}")
+        for entry in list(os.scandir(f"{job.folder}/{WORK}")):
+            if entry.is_file():  # An aggregate's directory may be kept for its next job.
+                os.unlink(entry)
 
     def start(self, job: Job) -> None:
-        task = self._vine.Task("tar -xmof in.tar && /bin/sh outer.sh")
+        task = self._vine.Task("tar -xmof in.tar && . ./outer.sh")
         task.set_cores(1)
         files = [self._manager.declare_file(f"{job.folder}/{n}") for n in ("in.tar", "out.tar")]
         task.add_input(files[0], "in.tar")
@@ -109,25 +111,27 @@ def _outer_script(job: Job) -> str:
         f"cp -RH resource{index} {shlex.quote(f'{WORK}/{parameter}')}\n"
         for index, parameter in enumerate(job.resources)
     )
-    inherited = " ".join(f'${{{name}+"{name}=${name}"}}' for name in sandbox.INHERITED)
+    if copies:
+        copies += f"chmod -R u+w {WORK}\n"
+    inherited = " ".join(f'${{{name}+"{name}=${name}"}}' for name in INHERITED)
+    output = f"{WORK}/{OUTPUT}"
     return f"""set -e
-{copies}chmod -R u+w {WORK}
-status=0
+{copies}status=0
 env -i {inherited} /bin/sh inner.sh >> {LOG} 2>&1 < /dev/null || status=$?
 echo $status > status
-mv {WORK} used
-mkdir {WORK}
-if [ $status != 0 ] || [ ! -e used/{OUTPUT} ]; then :
-elif [ -L used/{OUTPUT} ]; then cp -RH used/{OUTPUT} {WORK}/{OUTPUT}
-else mv used/{OUTPUT} {WORK}/{OUTPUT}
+set -- status {LOG}
+if [ -e {shell.FAULT} ]; then set -- "$@" {shell.FAULT}
+elif [ $status = 0 ] && [ -e {output} ]; then
+    if [ -L {output} ]; then cp -RH {output} copy; rm {output}; mv copy {output}; fi
+    set -- "$@" {output}
 fi
-tar -cf out.tar status {LOG} {WORK} $([ ! -e {shell.FAULT} ] || echo {shell.FAULT})
+exec tar -cf out.tar "$@"
 """
 
 
 def _inner_script(job: Job) -> str:
     """Values are in a file, where no list of processes shows them."""
-    variables = {**sandbox.FIXED, **job.variables}
+    variables = {**FIXED, **job.variables}
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     if job.command is None:
         ours = shlex.quote(sys.executable)

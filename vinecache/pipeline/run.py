@@ -53,7 +53,7 @@ def run(
 
         clear_abandoned()
         stream = stack.enter_context(tempfile.TemporaryFile())
-        executor = Executor(results, attempts, interrupts, cache_dir, options.port, options.jobs)
+        executor = Executor(results, attempts, interrupts, layout, options.port, options.jobs)
         with contextlib.closing(executor):
             for passes_left in reversed(range(PASSES)):
                 executor.begin(plan)

@@ -1,13 +1,12 @@
-"""What every runner is given and gives back, and the private copies that steps work on."""
+"""A run's folder, and the private copies that steps work on there."""
 
 import contextlib
-import json
+import errno
 import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator
 
 from vinecache.errors import ChangedError
 from vinecache.naming.files import hash_file
@@ -17,69 +16,8 @@ from vinecache.pipeline.hashes import ALGORITHM
 from vinecache.settings import StrPath
 from vinecache.store import scratch
 
-# A step inherits only these, which say where its software lies. Any other variable could change
-# its result unseen.
-INHERITED = (
-    "PATH",
-    "HOME",
-    "USER",
-    "TMPDIR",
-    "LD_LIBRARY_PATH",
-    "PYTHONPATH",
-    "CONDA_PREFIX",
-    "VIRTUAL_ENV",
-)
-FIXED = {"LANG": "C.UTF-8"}
-
-MISSING_DATA_STATUS = 66  # Of a function that raised MissingData.
-
 _FOLDER_LABEL = "vinecache-pipeline"
-
-# In a job's folder.
-WORK = "work"
-LOG = "log"
-CALL = "call"  # A function step's pickled function and arguments.
-
-
-class Mount(NamedTuple):
-    """A resource's file or folder."""
-
-    path: str
-    name: str
-
-
-class Job(NamedTuple):
-    folder: str  # Its inputs are in WORK already. The runner leaves LOG, and the output in WORK.
-    command: str | None  # None runs CALL.
-    variables: Mapping[str, str]
-    resources: Mapping[str, Mount]
-
-
-class Finished(NamedTuple):
-    folder: str
-    status: int  # Negative for a signal.
-    seconds: float
-
-
-class Runner(Protocol):
-    @property
-    def capacity(self) -> int:
-        """How many jobs it should have at a time."""
-
-    def provide(self, job: Job) -> None:
-        """Do what may take long before `start`."""
-
-    def start(self, job: Job) -> None: ...
-
-    def finished(self) -> list[Finished]:
-        """Waits for a moment if there are none."""
-
-    def close(self) -> list[Finished]:
-        """End all jobs. Gives those that had succeeded."""
-
-
-def as_variable(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+_LEAST_HOLE = 1 << 20
 
 
 def copy_checked(content: bytes | StrPath, destination: str, name: str) -> None:
@@ -90,20 +28,56 @@ def copy_checked(content: bytes | StrPath, destination: str, name: str) -> None:
             with open(destination, "wb") as stream:
                 stream.write(content)
         elif expected.kind == "dir":
-            shutil.copytree(content, destination, symlinks=True)
+            shutil.copytree(content, destination, symlinks=True, copy_function=_copy_member)
         else:
-            shutil.copyfile(content, destination)
+            _copy_file(content, destination)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
         raise ChangedError from error
     if expected.kind == "dir":
         _unlock(destination)
-        found = scan_tree(destination, ALGORITHM).name.hex
-    else:
-        found = hash_file(destination, ALGORITHM)[0].hex()
-        if expected.executable:
-            os.chmod(destination, 0o755)
-    if found != expected.hex:
+    elif expected.executable:
+        os.chmod(destination, 0o755)
+    if not holds(destination, name):
         raise ChangedError
+
+
+def holds(path: str, name: str) -> bool:
+    """By reading all of it."""
+    expected = Cachename.parse(name)
+    if expected.kind == "dir":
+        return scan_tree(path, ALGORITHM).name == expected
+    return hash_file(path, ALGORITHM)[0].hex() == expected.hex
+
+
+def _copy_member(source: str, destination: str) -> None:
+    _copy_file(source, destination)
+    shutil.copymode(source, destination)
+
+
+def _copy_file(source: StrPath, destination: str) -> None:
+    """Holes stay holes: a sparse file may be far larger than the disk."""
+    info = os.stat(source)
+    if info.st_size - info.st_blocks * 512 < _LEAST_HOLE:
+        shutil.copyfile(source, destination)
+        return
+    with open(source, "rb", 0) as reader, open(destination, "wb", 0) as writer:
+        writer.truncate(info.st_size)
+        for start, end in _extents(reader.fileno()):
+            writer.seek(start)
+            while sent := os.sendfile(writer.fileno(), reader.fileno(), start, end - start):
+                start += sent
+
+
+def _extents(descriptor: int) -> Iterator[tuple[int, int]]:
+    end = 0
+    try:
+        while True:
+            start = os.lseek(descriptor, end, os.SEEK_DATA)
+            end = os.lseek(descriptor, start, os.SEEK_HOLE)
+            yield start, end
+    except OSError as error:
+        if error.errno != errno.ENXIO:  # No more data.
+            raise
 
 
 def everything_in(path: str) -> list[str]:

@@ -8,6 +8,7 @@ from vinecache.memo.results import Output, Results
 from vinecache.naming.names import Cachename
 from vinecache.pipeline.model import OUTPUT
 from vinecache.pipeline.records import Record
+from vinecache.store.store import Missing
 
 
 def stored_output(results: Results, record: Record) -> Output:
@@ -32,6 +33,12 @@ def copy_out(results: Results, wanted: Mapping[str, Record]) -> None:
             results.store.materialise(name, path, private=True)
         else:
             write_new(path, data, name.executable)
+
+
+def copy_member(results: Results, name: Cachename, path: str) -> None:
+    """A file of a tree that this run has looked up, and so has checked."""
+    if results.store.folders.objects.place(name, path, private=True) is None:
+        raise Missing(name)
 
 
 def retire(results: Results, output: Output) -> None:
