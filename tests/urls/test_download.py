@@ -285,6 +285,21 @@ def test_a_default_login_goes_to_no_host(server, other_server, fetch, netrc, gap
     assert ["authorization" in request.headers for request in other_server.requests()] == [False]
 
 
+@pytest.mark.parametrize("probed", [True, False])
+def test_a_login_for_https_is_never_sent_over_http(
+    tmp_path, server, namer, fetch, netrc, monkeypatch, probed
+):
+    netrc.write_text("machine 127.0.0.1 login ann password x\nmachine localhost login bob")
+    hop = f"location /hop {{ return 302 {server.put('/f?a=[1]', tagged(OLD))}; }}"
+    with Nginx(tmp_path / "tls", hop, tls=True) as nginx:
+        monkeypatch.setenv("CURL_CA_BUNDLE", str(nginx.certificate))
+        origin = probe(nginx.url("hop"), namer)
+        assert list(origin.logins.values()) == ["ann:x"]
+        origin = origin._replace(logins={**origin.logins, "https://localhost": "bob:y"})
+        assert fetch(origin if probed else Origin(origin.url, Unnameable("never probed"))) == OLD
+    assert not any("authorization" in request.headers for request in server.requests())
+
+
 def test_cookies_last_through_redirects(server, namer, fetch):
     server.put("/f", tagged(OLD, requires={"Cookie": "seen=1"}))
     assert fetch(probe(server.put("/in", redirect("/f", **{"Set-Cookie": "seen=1"})), namer)) == OLD

@@ -229,17 +229,6 @@ def test_logins_and_cookies_go_only_where_they_belong(server, other_server, name
         assert not {"authorization", "cookie"} & set(request.headers)
 
 
-def test_a_login_for_https_does_not_follow_a_redirect_to_http(
-    tmp_path, server, namer, netrc, monkeypatch
-):
-    netrc.write_text("machine 127.0.0.1 login ann password x")
-    hop = f"location /hop {{ return 302 {server.put('/f', PAGE)}; }}"
-    with Nginx(tmp_path / "tls", hop, tls=True) as nginx:
-        monkeypatch.setenv("CURL_CA_BUNDLE", str(nginx.certificate))
-        assert list(probe(nginx.url("hop"), namer).logins.values()) == ["ann:x"]
-    assert ["authorization" in request.headers for request in server.requests()] == [False]
-
-
 def test_an_untrusted_certificate_is_refused(tmp_path, namer, monkeypatch):
     with Nginx(tmp_path / "tls", tls=True) as nginx:
         url = nginx.put("f", b"content")

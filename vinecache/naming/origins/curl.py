@@ -31,8 +31,12 @@ def decoded(login: str) -> str:
 
 def config(address: Address, login: str | None) -> str:
     """The text for `curl --config` that fetches the address."""
+    user = f"user = {quoted(decoded(login))}\n" if login else ""
+    return f"url = {quoted(str(address))}\n{user}{common_config()}"
+
+
+def common_config() -> str:
     values = [
-        ("url", str(address)),
         ("proto-redir", "=http,https,ftp,ftps"),
         ("max-redirs", str(MAX_REDIRECTS)),
         ("connect-timeout", str(CONNECT_SECONDS)),
@@ -40,7 +44,6 @@ def config(address: Address, login: str | None) -> str:
         ("speed-time", str(SILENCE_SECONDS)),
         ("cookie", "/dev/null"),  # Keeps cookies from one redirect to the next.
         *(("header", f"{key}: {value}") for key, value in HEADERS.items()),
-        *([("user", decoded(login))] if login else []),
     ]
     flags = ["silent", "show-error", "fail", "location", "globoff"]
     return "\n".join([*flags, *(f"{key} = {quoted(value)}" for key, value in values)])

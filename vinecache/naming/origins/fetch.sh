@@ -55,13 +55,30 @@ own_logins() {
 }
 
 # request CONFIG OPTION...: sets code (curl's), status (HTTP's) and effective (what answered).
+# curl picks a .netrc's login by host alone, so it may not take that file out of HTTPS.
 request() {
+    if [ -z "$encrypted" ] || ! grep -q . "$work/netrc"; then
+        run_curl netrc "$@"
+        return
+    fi
+    case $1 in
+        'url = "https:'*) run_curl netrc "$@" --proto-redir =https,ftps ;;
+        *) run_curl clear_netrc "$@" && return ;;
+    esac
+    case $code:$effective in 1:http://* | 1:ftp://*)
+        shift
+        run_curl clear_netrc "url = $effective
+$common" "$@" ;;
+    esac
+}
+
+run_curl() {
     : >"$work/headers"
     report=$(
-        config_text=$1
-        shift
+        logins=$1 config_text=$2
+        shift 2
         printf '%s\n' "$config_text" |
-            curl -q --config - --netrc-file "$work/netrc" --netrc-optional "$@" \
+            curl -q --config - --netrc-file "$work/$logins" --netrc-optional "$@" \
             --dump-header "$work/headers" --write-out '%{http_code} %{url_effective}' \
             2>"$work/errors"
     )
@@ -229,6 +246,7 @@ rm -rf "$work"
 mkdir "$work" 2>/dev/null || die 1 "cannot write beside $output"
 # After a probe only its logins may be used: this node's own might get other bytes.
 if [ -n "$probed" ]; then printf '%s\n' "$netrc"; else own_logins 2>/dev/null; fi >"$work/netrc"
+printf '%s\n' "$clear_netrc" >"$work/clear_netrc"
 
 no_ranges= unconfirmed= best=0 tries=0 began=$(date +%s)
 until attempt_each; do

@@ -36,6 +36,7 @@ def fetch_script(origin: Origin, output: str) -> bytes:
 
     # curl sends a `user` only to the first site, and given one it skips other users in a netrc.
     netrc = _netrc(origin.logins) if set(origin.logins) - {asked.site} else ""
+    in_the_clear = {site: login for site, login in origin.logins.items() if site[:5] == "http:"}
 
     def config(address: Address) -> str:
         login = address.login or origin.logins.get(address.site)
@@ -49,7 +50,10 @@ def fetch_script(origin: Origin, output: str) -> bytes:
         "pinned": config(pinned) if pinned and str(pinned) != str(asked) else "",
         "direct": "yes" if pinned and pinned.resource == asked.resource else "",
         "probed": "yes" if probed else "",
+        "common": curl.common_config(),
+        "encrypted": "yes" if asked.scheme == "https" else "",
         "netrc": netrc,
+        "clear_netrc": _netrc(in_the_clear) if netrc else "",
         "resource": str(pinned.resource) if pinned else "",
         "signature": " ".join(p.partition("=")[0] for p in pinned.signature) if pinned else "",
         "header": header,
