@@ -265,3 +265,19 @@ def test_forget_takes_only_what_was_asked_for():
     run(*documents)
     assert [task["label"] for task in explained()["tasks"]] == ["align a", "align b", "plot"]
     assert vinecache("forget", "--all") == "Forgot 4 results.\n"
+
+
+def test_many_changed_inputs_are_counted():
+    for version in "ab":
+        inputs = {f"part-{n:03}": name(f"{version}{n}") for n in range(200)}
+        run(TaskDocument("merge", inputs, salt=version))
+    assert reasons() == [
+        "200 inputs changed (part-000, part-001, part-002, and 197 more); salt changed"
+    ]
+
+
+def test_text_that_matches_nothing_is_said_to():
+    run(base())
+    with pytest.raises(VinecacheError, match=r"'absent' is in no command .* 1 had to run"):
+        vinecache("explain", "absent")
+    assert explained("absent")["tasks"] == []

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import pathlib
 import subprocess
 import sys
 
@@ -302,3 +303,53 @@ def test_a_manager_killed_halfway_reruns_none_that_wait_had_returned(cluster, tm
         run.finish(*[run.task(command.replace("@", str(n)), {}, o) for n, o in enumerate(outputs)])
     assert not returned.intersection(tally.take())
     assert [int(path.read_text()) for path in paths] == list(range(1000))
+
+
+def test_explain_and_warnings_name_failed_tasks_and_changed_urls(cluster, tmp_path, caplog):
+    with ScriptedOrigin(tmp_path / "origin") as origin:
+        for version in (b"1", b"2"):
+            url = origin.put("/data", Page(version, headers={"ETag": f'"{version.decode()}"'}))
+            with cluster.run(memoize=True) as run:
+                absent = run.task("wc in", {"in": run.m.declare_file(tmp_path / "absent")})
+                absent.set_tag("counting")
+                reader = run.task("cat d", {"d": run.m.declare_url(url)})
+                run.finish(reader, run.task("exit 3"), absent)
+    assert "task 3 (tag counting, `wc in`) cannot run" in caplog.text
+    text = subprocess.check_output(["vinecache", "explain"], text=True)
+    assert ": 2 had to run, 0 cached, 2 failed\n" in text
+    assert f"\ninput d changed\n  cat d  <- {url}\n" in text
+    assert "\nfailed: exit status 3\n  exit 3\n" in text
+    assert f"\nfailed: input missing: {tmp_path}/absent" in text
+
+
+def test_what_a_subclass_adds_when_it_is_submitted_is_in_the_key(cluster):
+    class Late(vine.Task):
+        def submit_finalize(self):
+            self.add_input(self.manager.declare_buffer(text), "in")
+
+    class LateCall(vine.PythonTask):
+        def submit_finalize(self):
+            super().submit_finalize()
+            self.add_input(self.manager.declare_buffer(text), "in")
+
+    with cluster.run(memoize=True) as run:
+        for text in ("one", "two"):
+            task, call = Late("cat in"), LateCall(lambda: pathlib.Path("in").read_text())
+            run.finish(task, call)
+            assert (task.output, call.output) == (text, text)
+
+
+def test_recorded_calls_are_answered_before_their_arguments_are_pickled(cluster):
+    def half(x, y="é%s"):
+        return x / 2
+
+    for workers in (1, 0):
+        with cluster.run(workers, memoize=True) as run:
+            run.m.install_library(run.m.create_library_from_functions("l", half, add_env=False))
+            tasks = [vine.PythonTask(half, 2), vine.PythonTask(half, 4, y=[1])]
+            tasks += [vine.PythonTask(half, 6), vine.FunctionCall("l", "half", 8)]
+            tasks[2].set_env_var("A", "b")
+            run.submit(*tasks)
+            assert len(os.listdir(f"{run.m.staging_directory}/arguments")) == 4 * workers
+            run.drain()
+            assert [task.output for task in tasks] == [1, 2, 3, 4]

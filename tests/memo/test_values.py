@@ -6,12 +6,15 @@ import os
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from vinecache.memo.functions import Fingerprinter
+from vinecache.memo.stencil import Stencil
+from vinecache.naming.documents import TaskDocument
 from vinecache.naming.names import Unnameable
 
 PRELUDE = """
@@ -174,3 +177,34 @@ def test_replace_stands_in_for_an_object_without_passing_for_plain_data():
     assert digest([Node()], "a") == digest([Node()], "a") != digest([Node()], "b")
     assert digest([Node()], "a") != digest(["a"], "a")
     assert "no key" in digest([Node()], Unnameable("no key")).reason
+
+
+def test_large_text_and_bytes_count_by_value_and_are_not_kept_alive():
+    fingerprinter, size = Fingerprinter(), 1 << 17
+    makers = [
+        lambda end=end, start=start: start * size + end
+        for start, end in [(b"a", b"1"), (b"a", b"2"), ("a", "1"), ("é", "1"), ("\udce9", "1")]
+    ]
+    # Each dies at once, so the next may well get its address.
+    digests = [[fingerprinter.value([make()]) for make in makers] for _ in range(2)]
+    assert digests[0] == digests[1] == [Fingerprinter().value([make()]) for make in makers]
+    assert len(set(digests[0])) == len(makers)
+    tracemalloc.start()
+    for number in range(6):
+        fingerprinter.value(bytes([number]) * (4 << 20))
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 5 << 20
+
+
+@given(st.text(), st.dictionaries(st.text(), st.text()), st.sampled_from(["blake3", "xxh128"]))
+def test_a_stencil_gives_the_documents_key(command, constants, algorithm):
+    def call(x, y):
+        parts = Fingerprinter(algorithm).call(lambda é, *rest: 0, (x, y), {})
+        return {f"constant {name}": value for name, value in constants.items()} | parts
+
+    stencil, facts = Stencil(algorithm, command, "out", call(1, 2)), call("other", 3)
+    document = TaskDocument(command, outputs=["out"], facts=facts)
+    assert stencil.key(facts) == document.digest(algorithm)
+    assert stencil.key(facts | {"python": "another"}) is None
+    assert stencil.key({part: facts[part] for part in facts if part != "arguments"}) is None

@@ -220,3 +220,17 @@ def test_the_oldest_supported_taskvine(tmp_path):
     command = [oldest / "python", script, tmp_path, libraries, ROOT, ROOT / "worker"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert re.search(r"^True .*/ndcctools-7\.10\.0-", done.stdout, re.MULTILINE), done.stderr
+
+
+def test_unlink_when_done_deletes_only_what_was_declared(cluster, tmp_path):
+    for name in ("far/inner/kept", "far/doomed", "doomed", "tree/sealed/file"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    for link in ("link", "top", "tree/link"):
+        (tmp_path / link).symlink_to(tmp_path / "far/inner")
+    (tmp_path / "tree/sealed").chmod(0o500)
+    with cluster.manager() as manager:
+        for path in ("link/../doomed", "top/", "tree"):
+            manager.declare_file(f"{tmp_path}/{path}", unlink_when_done=True)
+    assert not any(os.path.lexists(tmp_path / name) for name in ("far/doomed", "top", "tree"))
+    assert all(os.path.exists(tmp_path / name) for name in ("far/inner/kept", "doomed", "link"))

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from types import FunctionType
 
+from vinecache.memo.atoms import ATOMS, Atoms
 from vinecache.memo.packages import PYTHON
 from vinecache.memo.reach import Reach
 from vinecache.memo.sources import Source
-from vinecache.memo.values import ATOMS, Encoder, Opaque, Replace, atom_form
+from vinecache.memo.values import Encoder, Opaque, Replace
 from vinecache.naming.algorithms import constructor
 from vinecache.naming.documents import canonical
 from vinecache.naming.names import Unnameable
@@ -20,6 +21,7 @@ class Fingerprinter:
     def __init__(self, algorithm: str = "blake3") -> None:
         self._algorithm = algorithm
         self._hasher = constructor(algorithm)
+        self._atoms = Atoms(algorithm)
         self._reaches: dict[int, Reach] = {}
         self._sources: dict[str, Source] = {}
 
@@ -59,7 +61,7 @@ class Fingerprinter:
             encoder = None
             for part, value in values:
                 if type(value) in ATOMS:  # Making an encoder would cost more than this.
-                    parts[part] = self._hasher(atom_form(value)).hexdigest()
+                    parts[part] = self._hasher(self._atoms.form(value)).hexdigest()
                 else:
                     encoder = encoder or self._encoder(parts, replace)
                     parts[part] = encoder.digest(part, value)
@@ -81,7 +83,7 @@ class Fingerprinter:
         return next((s.complaint for s in self._sources.values() if s.edited()), None)
 
     def _encoder(self, parts: dict[str, str], replace: Replace | None) -> Encoder:
-        return Encoder(self._algorithm, lambda used: self._merge(used, parts), replace)
+        return Encoder(self._algorithm, lambda used: self._merge(used, parts), replace, self._atoms)
 
     def _reach(self, root: object) -> Reach:
         reach = self._reaches.get(id(root))

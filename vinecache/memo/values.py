@@ -27,12 +27,12 @@ from types import (
 )
 from typing import Any
 
+from vinecache.memo.atoms import ATOMS, Atoms, is_large
 from vinecache.memo.bytecode import code_form
 from vinecache.memo.packages import versions_of_namespace
 from vinecache.naming.algorithms import constructor
 from vinecache.naming.names import Unnameable
 
-ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 # Objects that reach each other through sets have exponentially many paths. This bounds the visits
 # to mutable objects that are more than two sets deep.
 MAX_SET_VISITS = 5_000
@@ -40,6 +40,7 @@ MAX_SET_VISITS = 5_000
 Replace = Callable[[object], object]
 
 _LONG = 256  # A longer form is replaced by its digest, so that nesting copies little.
+_FEW = 32  # Items. Looking for large ones among more would slow long lists down.
 _VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 # The instances of these modules' classes do not change, and some are cached at will.
@@ -56,11 +57,16 @@ class Encoder:
     """`refer` turns a function, class or module into a name that its caller accounts for."""
 
     def __init__(
-        self, algorithm: str, refer: Callable[[Any], str], replace: Replace | None = None
+        self,
+        algorithm: str,
+        refer: Callable[[Any], str],
+        replace: Replace | None = None,
+        atoms: Atoms | None = None,
     ) -> None:
         self.volatile = False  # Whether the last value could change in place.
         self._hasher = constructor(algorithm)
         self._refer = refer
+        self._atoms = atoms or Atoms(algorithm)
         self._replace = replace
         # These are by id, and hold the object so that its id is not used again.
         self._mutables: dict[int, tuple[bytes, object]] = {}
@@ -84,7 +90,7 @@ class Encoder:
     def _form(self, value: Any) -> bytes:
         kind = type(value)
         if kind in ATOMS:
-            return atom_form(value)
+            return self._atoms.form(value)
         if known := self._mutables.get(id(value)) or self._tuples.get(id(value)):
             self.volatile = True
             return known[0]
@@ -125,7 +131,8 @@ class Encoder:
         return b"%b%d:%b" % (tag, len(body), body)
 
     def _items(self, tag: bytes, items: list[Any] | tuple[Any, ...]) -> bytes:
-        if ATOMS.issuperset(map(type, items)):
+        has_large = len(items) <= _FEW and any(map(is_large, items))
+        if not has_large and ATOMS.issuperset(map(type, items)):
             return self._sealed(tag, b"=" + marshal.dumps(items, 2))
         return self._sealed(tag, b"".join([self._form(item) for item in items]))
 
@@ -197,13 +204,6 @@ class Encoder:
         simple = dtype.kind != "V" and dtype.metadata is None
         header = self._items(b"A", (dtype.str if simple else dtype, by_column, *array.shape))
         return header + self._hasher(data).digest()
-
-
-def atom_form(value: Any) -> bytes:
-    try:
-        return marshal.dumps(value, 2)  # Version 2 shows neither sharing nor interning.
-    except ValueError:
-        raise Opaque("a text or bytes value is longer than 2 GiB") from None
 
 
 def _is_immutable(kind: type) -> bool:

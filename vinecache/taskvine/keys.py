@@ -7,6 +7,7 @@ import ndcctools.taskvine as stock
 from ndcctools.taskvine import cvine
 
 from vinecache.memo.memo import Memo
+from vinecache.memo.stencil import Stencil
 from vinecache.naming.documents import TaskDocument
 from vinecache.naming.names import Unnameable
 from vinecache.taskvine.file import PathFile, TempFile
@@ -20,7 +21,7 @@ from vinecache.taskvine.task import FunctionCall, PythonTask, Task
 RETURN_VALUE = "/return value"  # No mount name starts with a slash.
 Facts = dict[str, str]
 _FUTURE_TASKS = (stock.FuturePythonTask, stock.FutureFunctionCall)
-_NO_PLAN = Plan()
+_STENCILS = 256
 
 
 class Keys:
@@ -28,6 +29,7 @@ class Keys:
         self._memo = memo
         self._algorithm = algorithm
         self._pickled: dict[Any, Facts | Unnameable] = {}
+        self._stencils: dict[tuple[str, str | None], Stencil] = {}
 
     def facts(self, task: Task) -> Facts | Unnameable:
         """What is gone once a Python task has been pickled, or why the task has no key."""
@@ -46,7 +48,7 @@ class Keys:
             return self._describe_call(task)
         function, args, kwargs = task._fn_def
         facts = self._memo.fingerprinter.call(function, _without_futures(task, args), kwargs)
-        if not isinstance(facts, Unnameable):
+        if isinstance(facts, dict):
             facts["call"] = _manner(task)
         return facts
 
@@ -87,16 +89,24 @@ class Keys:
 
     def of_call(
         self, task: PythonTask, command: str, facts: Facts, library: Library | None
-    ) -> str | Unnameable:
+    ) -> str | Unnameable | None:
         """The key of a Python task with no files of its own."""
         if library:
             of_library = self._library_part(library, command)
             if isinstance(of_library, Unnameable):
                 return of_library
             facts = {**facts, **of_library}
-        plan, command = task._added or _NO_PLAN, command.replace(task._id, "")
-        document = document_of(plan, command, (), [RETURN_VALUE], facts, task._salt)
-        return document.digest(self._algorithm)
+        command = command.replace(task._id, "")
+        if task._added or task._salt:
+            document = document_of(task._plan, command, (), [RETURN_VALUE], facts, task._salt)
+            return document.digest(self._algorithm)
+        kind = command, facts.get("callable")
+        if (stencil := self._stencils.get(kind)) and (key := stencil.key(facts)):
+            return key
+        if len(self._stencils) >= _STENCILS:
+            self._stencils.clear()
+        stencil = self._stencils[kind] = Stencil(self._algorithm, command, RETURN_VALUE, facts)
+        return stencil.key(facts)
 
     def document(self, job: Job) -> TaskDocument | Unnameable:
         task, plan = job.task, job.plan

@@ -50,7 +50,7 @@ class Memoizer:
     def answer(self, task: PythonTask, command: str, facts: Facts, library: Library | None) -> bool:
         """A recorded call with no files of its own needs no job, no naming and no pickling."""
         key = self.keys.of_call(task, command, facts, library)
-        if isinstance(key, Unnameable) or key in self._leaders:
+        if not isinstance(key, str) or key in self._leaders:
             return False
         result = self.memo.reuse(key)
         if result is None:
@@ -122,15 +122,15 @@ class Memoizer:
         return job.plan.outputs[index].name if index < job.own_mounts[1] else RETURN_VALUE
 
     def production(self, job: Job, index: int) -> Production:
-        """A temp is named by its producer. Identical producers share one."""
+        """A temp is named by its producer. Identical producers share one, and the latest remakes it."""
         assert job.key is not None
         output = self.output_key(job, index)
         production = self._productions.get((job.key, output))
         if production is None:
             production = Production(output_name(self._namer.algorithm, job.key, output))
             production.output = output
-            job.produces(index, production)
             self._productions[job.key, output] = production
+        job.produces(index, production)
         return production
 
     def record(self, job: Job, manager: int) -> bool:
