@@ -244,15 +244,17 @@ def test_a_large_file_resumes_after_its_receiver_was_killed(store):
     assert store.read_bytes(name) == b"first second"
 
 
-def test_a_sparse_file_stays_sparse(store):
+def test_a_sparse_file_stays_sparse(store, tmp_path):
     pieces = [bytes(1 << 20), b"data" * 1024, bytes(1 << 20), b"more", bytes(1 << 20)]
     name = Namer().buffer(whole := b"".join(pieces))
     with store.receive(name, len(whole)) as incoming:
         for piece in pieces:
             incoming.write(piece)
         incoming.commit()
-    assert store.read_bytes(name) == whole
-    assert os.stat(store.folders.objects.path(name)).st_blocks * 512 < len(whole) // 10
+    store.materialise(name, copy := tmp_path / "copy", private=True)
+    assert store.read_bytes(name) == copy.read_bytes() == whole
+    for path in (copy, store.folders.objects.path(name)):
+        assert os.stat(path).st_blocks * 512 < len(whole) // 10
 
 
 def test_a_wrong_partial_file_costs_one_retry(store):

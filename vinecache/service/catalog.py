@@ -55,7 +55,8 @@ class Offer:
     def __init__(self, name: Cachename, tree: Tree | None) -> None:
         self.name = name
         self.tree = tree
-        self.places: tuple[Place, ...] = ()  # The newest first.
+        self.places: dict[bytes, Place] = {}  # By path, the newest last.
+        self.newest: Place | None = None
         self.origin: dict[str, Any] | None = None
         self.fan_out = False
         self.wanted = False  # Whether a node has asked for a listing.
@@ -68,17 +69,17 @@ class Offer:
             return self.tree.size
         if self.origin is not None and self.name.kind != "file":
             return self.origin.get("size")
-        return self.places[0].size if self.places else None
+        return self.newest.size if self.newest else None
 
     @property
     def source(self) -> str:
         """For people. It holds no credential."""
-        origin, places = self.origin, self.places
+        origin, place = self.origin, self.newest
         if origin is not None:
             from vinecache.naming.origins.address import redacted
 
             return redacted(origin["url"])
-        return (places[0].label or str(Location(places[0]))) if places else ""
+        return (place.label or str(Location(place))) if place else ""
 
     @cached_property
     def files(self) -> dict[bytes, list[Within]]:
@@ -99,7 +100,7 @@ class Offer:
         return files
 
     def locations(self, digest: bytes) -> Iterator[Location]:
-        for place in self.places:
+        for place in reversed(list(self.places.values())):
             if self.tree is None:
                 yield Location(place)
             for directory, name in self.files.get(digest, ()):
@@ -171,7 +172,8 @@ class Catalog:
             offer = self._offers.get(str(name)) or Offer(name, tree)
             offer.fan_out = fan_out
             if place is not None:
-                offer.places = (place, *(old for old in offer.places if old.path != place.path))
+                offer.places.pop(place.path, None)
+                offer.places[place.path] = offer.newest = place
                 self._note_source(offer, place.path)
             if origin is not None:
                 offer.origin = origin
@@ -206,7 +208,9 @@ class Catalog:
                 del self._superseded[next(iter(self._superseded))]
 
     def _remove(self, offer: Offer, source: bytes | str) -> None:
-        offer.places = tuple(place for place in offer.places if place.path != source)
+        if isinstance(source, bytes) and source in offer.places:
+            del offer.places[source]
+            offer.newest = next(reversed(offer.places.values()), None)
         if offer.origin is not None and offer.origin["url"] == source:
             offer.origin = offer.description = None
         if not offer.places and offer.origin is None and self._offers.get(str(offer.name)) is offer:

@@ -113,7 +113,9 @@ class Reader:
 
     def _read_small(self, digests: Iterator[bytes], pending: bytearray) -> bytes | None:
         """The hot loop. Stops when a piece is full, or gives a digest that needs more care."""
-        files, places = self._offer.files, self._offer.places
+        files, place = self._offer.files, self._offer.newest
+        if place is None:
+            return next(digests, None)
         pack, data_tag, hasher = FRAME.pack, int(Tag.DATA), constructor(self._offer.name.basis)
         entered = None
         # Threads that make short system calls at once spend their time passing the GIL around.
@@ -124,9 +126,9 @@ class Reader:
                 directory, name = files[digest][0]
                 try:
                     if directory is not entered:
-                        self._enter(places[0], directory)
+                        self._enter(place, directory)
                         entered, parent = directory, self._directory
-                        since = 0 if self._doubt or self._verify else places[0].since_ns
+                        since = 0 if self._doubt or self._verify else place.since_ns
                     descriptor = os.open(name, _OPEN_INSIDE, dir_fd=parent)
                     try:
                         info = os.fstat(descriptor)
@@ -135,7 +137,7 @@ class Reader:
                         data = os.read(descriptor, info.st_size)
                     finally:
                         os.close(descriptor)
-                except (OSError, IndexError):
+                except OSError:
                     return digest
                 if info.st_ctime_ns >= since and hasher(data).digest() != digest:
                     return digest
@@ -175,19 +177,22 @@ class Reader:
                 os.close(descriptor)
 
     def _enter(self, place: Place, directory: tuple[bytes, ...]) -> None:
-        if self._entered == (place, directory):
-            return
-        self.close()
-        descriptor = os.open(place.path, _OPEN | os.O_DIRECTORY)
+        """A directory below the one that is open is reached from there, not from the top."""
+        was_in, at = self._entered or (None, ())
+        if was_in != place or directory[: len(at)] != at:
+            self.close()
+            self._directory = os.open(place.path, _OPEN | os.O_DIRECTORY)
+            self._entered, self._doubt = (place, at := ()), True
+            info = os.fstat(self._directory)
+            moved = (info.st_dev, info.st_ino) != place.inode
+            self._doubt = moved or info.st_ctime_ns >= place.since_ns
         try:
-            info = os.fstat(descriptor)
-            doubt = (info.st_dev, info.st_ino) != place.inode or info.st_ctime_ns >= place.since_ns
-            for name in directory:
-                inner = os.open(name, _OPEN_INSIDE | os.O_DIRECTORY, dir_fd=descriptor)
-                os.close(descriptor)
-                descriptor = inner
-                doubt = doubt or os.fstat(descriptor).st_ctime_ns >= place.since_ns
+            for name in directory[len(at) :]:
+                inner = os.open(name, _OPEN_INSIDE | os.O_DIRECTORY, dir_fd=self._directory)
+                os.close(self._directory)
+                self._directory = inner
+                self._doubt = self._doubt or os.fstat(inner).st_ctime_ns >= place.since_ns
         except BaseException:
-            os.close(descriptor)
+            self.close()
             raise
-        self._entered, self._directory, self._doubt = (place, directory), descriptor, doubt
+        self._entered = place, directory

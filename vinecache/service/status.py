@@ -178,7 +178,7 @@ def _meter(share: float) -> Markup:
 
 
 def _is_pack(offer: Offer) -> bool:
-    return any(place.is_pack for place in offer.places[:1])
+    return bool(offer.newest and offer.newest.is_pack)
 
 
 def _source(offer: Offer) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -11,14 +10,15 @@ from vinecache.errors import VinecacheError, one_line
 from vinecache.naming.files import hash_file
 from vinecache.naming.listing import Kind, decode
 from vinecache.naming.names import Cachename
+from vinecache.naming.processes import spread
 from vinecache.naming.scan import scan_tree
 from vinecache.store.folders import Folders
-from vinecache.store.objects import Objects, is_sealed, member_name
+from vinecache.store.objects import Objects, is_sealed, member_name, object_path
 from vinecache.store.records import is_content
 from vinecache.store.scratch import names_in
 from vinecache.store.store import Store
 
-_BATCH = 256
+_SECONDS_EACH = 3e-5  # For a small object. Larger ones soon raise the estimate.
 
 
 class Problem(NamedTuple):
@@ -45,31 +45,29 @@ def fsck(store: Store, repair: bool) -> list[Problem]:
 
 
 def _objects(objects: Objects, sizes: dict[Cachename, int]) -> Iterator[Problem]:
-    def check(paths: list[str]) -> list[Problem]:
-        causes = ((path, _object_fault(objects, path, sizes)) for path in paths)
-        return [Problem(path, cause) for path, cause in causes if cause]
-
     paths = list(objects.paths())
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        batches = (paths[start : start + _BATCH] for start in range(0, len(paths), _BATCH))
-        for problems in pool.map(check, batches):
-            yield from problems
+    jobs = [(objects.directory, path) for path in paths]
+    for path, found in zip(paths, spread(examine, jobs, [_SECONDS_EACH] * len(jobs)), strict=True):
+        if isinstance(found, int):
+            sizes[Cachename.parse(os.path.basename(path))] = found
+        else:
+            yield Problem(path, str(found))
 
 
-def _object_fault(objects: Objects, path: str, sizes: dict[Cachename, int]) -> str | None:
+def examine(directory: str, path: str) -> int | str:
+    """An object's size, or what is wrong with it. Runs in helpers."""
     try:
         name = Cachename.parse(os.path.basename(path))
-        if not is_content(name) or objects.path(name) != path:
+        if not is_content(name) or object_path(directory, name) != path:
             return "does not belong here"
         if not is_sealed(os.lstat(path), name.executable):
             return "was modified: its mtime or mode changed"
         digest, size = hash_file(path, name.basis)
     except (VinecacheError, OSError) as error:
         return one_line(error)
-    if digest.hex() != name.hex:
-        return f"holds other bytes, with the digest {digest.hex()}"
-    sizes[name] = size
-    return None
+    return (
+        size if digest.hex() == name.hex else f"holds other bytes, with the digest {digest.hex()}"
+    )
 
 
 def _records(folders: Folders, sizes: dict[Cachename, int]) -> Iterator[Problem]:
@@ -93,9 +91,10 @@ def _size(
     name: Cachename,
 ) -> int | None:
     """The bytes in a file or tree, if all its objects are sound."""
-    # An object that is new since the first pass is checked now.
-    if name not in sizes and _object_fault(objects, objects.path(name), sizes):
-        return None
+    if name not in sizes:  # It may be new since the first pass.
+        if not isinstance(found := examine(objects.directory, objects.path(name)), int):
+            return None
+        sizes[name] = found
     if name.kind == "file":
         return sizes[name]
     if name not in trees:

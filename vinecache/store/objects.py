@@ -87,8 +87,7 @@ def copy_out(source: AnyPath, destination: AnyPath, name: Cachename, private: bo
         mode = (0o777 if name.executable else 0o666) if private else 0o600
         descriptor = os.open(destination, CREATE, mode)
         try:
-            while os.sendfile(descriptor, stream.fileno(), None, 1 << 30):
-                pass
+            _copy_with_holes(stream.fileno(), descriptor)
             if not private:
                 seal(descriptor, name.executable)
         finally:
@@ -98,14 +97,36 @@ def copy_out(source: AnyPath, destination: AnyPath, name: Cachename, private: bo
             raise Missing(name)
 
 
-def _path(directory: str, name: Cachename) -> str:
+def _copy_with_holes(source: int, destination: int) -> None:
+    info = os.fstat(source)
+    start, end = 0, info.st_size
+    sparse = info.st_blocks * 512 + _CHUNK < info.st_size
+    while start < info.st_size:
+        if sparse:
+            try:
+                start = os.lseek(source, start, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno != errno.ENXIO:
+                    raise
+                os.ftruncate(destination, info.st_size)  # It ends with a hole.
+                return
+            end = os.lseek(source, start, os.SEEK_HOLE)
+            os.lseek(destination, start, os.SEEK_SET)
+        if not (sent := os.sendfile(destination, source, start, end - start)):
+            return
+        start += sent
+
+
+def object_path(directory: str, name: Cachename) -> str:
     return f"{directory}/{name.hex[0]}/{name}"
 
 
 def read_listing(directory: str, algorithm: str, digest: bytes) -> bytes | None:
     """A listing is hashed whenever it is read."""
     try:
-        with open(_path(directory, Cachename("dir", algorithm, digest.hex())), "rb", 0) as stream:
+        with open(
+            object_path(directory, Cachename("dir", algorithm, digest.hex())), "rb", 0
+        ) as stream:
             data = stream.read()
     except (FileNotFoundError, IsADirectoryError, PermissionError):
         return None
@@ -118,7 +139,7 @@ class Objects:
         self.scratch = scratch
 
     def path(self, name: Cachename) -> str:
-        return _path(self.directory, name)
+        return object_path(self.directory, name)
 
     def paths(self) -> Iterator[str]:
         for shard in SHARDS:

@@ -46,7 +46,7 @@ class Arrivals:
             for landing, mount, arrived in due:
                 file = mount.file
                 if not arrived:
-                    self._producers.left_none(job, mount, f"task {job.number} did not produce it")
+                    self._producers.left_none(job, mount, f"{job} did not produce it")
                 elif isinstance(file, PathFile | BufferFile):
                     self._outputs.place(landing.path, file)
                     kept.add(landing.native)
@@ -56,14 +56,12 @@ class Arrivals:
                 elif self._keep_temp(job, landing, landing.position in packed, recorded):
                     kept.add(landing.native)
         except (OSError, VinecacheError) as error:
-            log.warning("task %d lost an output: %s", job.number, one_line(error))
+            log.warning("%s lost an output: %s", str(job), one_line(error))
             stdout = f"{task.std_output or ''}{one_line(error)}\n"
             task._outcome = Outcome("output transfer error", task.exit_code, stdout)
             for lost in job.landings:
                 if lost.mount and lost.native not in kept:
-                    self._producers.left_none(
-                        job, lost.mount, f"task {job.number} could not write it"
-                    )
+                    self._producers.left_none(job, lost.mount, f"{job} could not write it")
         finally:
             self._outputs.discard(job.landings, kept)
 
@@ -76,7 +74,7 @@ class Arrivals:
         try:
             return job.task.successful() and self._memoizer.record(job, self._depot.manager)
         except (OSError, VinecacheError) as error:
-            log.warning("task %d is not recorded: %s", job.number, one_line(error))
+            log.warning("%s is not recorded: %s", str(job), one_line(error))
             return False
 
     def _keep_temp(self, job: Job, landing: Landing, packed: bool, recorded: bool) -> bool:

@@ -141,7 +141,7 @@ class Depot:
                 # A small file for one task comes straight from us, and nobody else has it.
                 if not source.production and (delivery.fallible or several_users):
                     shared.append(mounted[-1])
-            file.size = source.size or file.size
+            source.file.size = source.size or source.file.size
         command = scripts.with_private_copies(plan.in_contexts(), borrowed)
         if shared:
             command = guarding.guarded(command, shared, mounted, self._pusher, ends)

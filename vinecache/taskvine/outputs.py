@@ -4,7 +4,6 @@ import logging
 import os
 import shutil
 import stat
-import tarfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from vinecache.taskvine.file import BufferFile, PathFile, TempFile, remove_path
 from vinecache.taskvine.leftovers import Leftovers, entries_of, found_in
 from vinecache.taskvine.native import NativeFile, NativeTask
 from vinecache.taskvine.plan import Mount
+from vinecache.taskvine.unpacking import unpack
 
 log = logging.getLogger("vinecache")
 
@@ -104,12 +104,7 @@ class Outputs:
             if stream.read(len(stamp)) != stamp:
                 return
             os.unlink(landing.path)
-            os.mkdir(landing.path)
-            try:
-                with tarfile.open(fileobj=stream, mode="r|") as pack:
-                    pack.extractall(landing.path, filter=_writable_member)
-            except tarfile.TarError as error:
-                raise VinecacheError(f"a directory output cannot be unpacked: {error}") from error
+            unpack(stream, landing.path)
 
     def packed_positions(self, landings: tuple[Landing, ...]) -> set[int]:
         if not landings or landings[-1].mount or not os.path.exists(landings[-1].path):
@@ -162,14 +157,6 @@ class Outputs:
                 native.undeclare(self._manager)
             elif not (mount and isinstance(mount.file, PathFile) and mount.file.path == path):
                 remove_path(path)
-
-
-def _writable_member(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo:
-    """Nothing leaves the destination, and all of it is the user's own."""
-    safe = tarfile.tar_filter(member, destination)
-    safe.mode |= stat.S_IWUSR
-    safe.uid, safe.gid, safe.uname, safe.gname = os.geteuid(), os.getegid(), "", ""
-    return safe
 
 
 def _arriving(path: str, level: Level) -> NativeFile:
