@@ -1,5 +1,6 @@
 """Unchanged bytes are hashed once, changed ones always, and the index is disposable."""
 
+import errno
 import mmap
 import os
 import random
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -166,6 +168,27 @@ def test_a_locked_index_costs_only_time(root):
     assert hashed_by_a_new_namer(root) == SMALL + 7
     holder.close()
     assert hashed_by_a_new_namer(root) == 0
+
+
+def test_the_index_serves_also_where_every_lock_is_refused(root, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    hashed_by_a_new_namer(root)
+    monkeypatch.setattr("vinecache.naming.index._LOCK_WAIT", 0.01)
+    monkeypatch.setattr("fcntl.lockf", refuse)
+    with closing(sqlite3.connect(database(), isolation_level=None)) as holder:
+        holder.execute("BEGIN EXCLUSIVE")  # To SQLite, ENOLCK is the same as this.
+        assert hashed_by_a_new_namer(root) == 0
+
+
+def test_the_cache_folder_may_have_any_name(root, tmp_path):
+    folder = tmp_path / os.fsdecode(b"a?mode=ro #%41 \xff")
+    for expected in (SMALL + 7, 0):
+        with Namer(folder) as namer:
+            namer.path(root)
+        assert namer.bytes_hashed == expected
+    assert (folder / "index-1/stat.sqlite").exists()
 
 
 def test_a_child_forked_while_a_thread_writes_can_use_the_index(tmp_path):

@@ -1,7 +1,9 @@
 """Large work goes to helper processes, which cannot harm the caller."""
 
 import os
+import resource
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -14,7 +16,7 @@ from tests.support.trees import reference_name
 from vinecache.errors import ChangedError
 from vinecache.naming.batch import Hashing
 from vinecache.naming.files import HUGE, SMALL, examine
-from vinecache.naming.processes import Helper, blocks_read, cores, spread
+from vinecache.naming.processes import Helper, cores, spread
 from vinecache.naming.scan import Scan
 from vinecache.naming.stamps import LOCAL
 
@@ -98,6 +100,19 @@ def test_a_fork_that_holds_a_helpers_input_open_does_not_stall_it(monkeypatch):
     os.close(*held)
 
 
+def test_ctrl_c_just_before_a_fork_leaves_no_signal_blocked(monkeypatch):
+    def interrupted(how, signals, real=signal.pthread_sigmask):
+        previous = real(how, signals)
+        if how == signal.SIG_BLOCK and signals:
+            raise KeyboardInterrupt
+        return previous
+
+    monkeypatch.setattr(signal, "pthread_sigmask", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Helper(shlex.split, ("a",), (), fork=True)
+    assert signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, ())
+
+
 def test_a_bundled_program_is_not_started_again_as_a_helper(tmp_path):
     build(tmp_path / "program", Program(b"#!/bin/sh\ntouch again"))
     code = """
@@ -170,9 +185,9 @@ def test_a_tree_that_must_come_from_the_disk_gets_the_reference_name(tmp_path, n
     files = {f"f{number}": b"%d" % number for number in range(300)}
     build(tmp_path, files | {"f2-link": Link(b"gone"), "f2-large": bytes(SMALL + 1)})
     evict(tmp_path)
-    before = blocks_read()
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
     name = namer.path(tmp_path)
-    assert blocks_read() > before
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_inblock > before
     assert str(name) == reference_name(tmp_path)
 
 

@@ -69,11 +69,3 @@ def _is_option(word: str) -> bool:
 def _flush() -> None:
     if sys.stdout:
         sys.stdout.flush()
-
-
-def __getattr__(name: str) -> object:
-    if name != "cli":
-        raise AttributeError(name)
-    from vinecache.cli.group import cli
-
-    return cli

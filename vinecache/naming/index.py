@@ -6,6 +6,8 @@ database that two hosts wrote without working locks costs only time.
 
 from __future__ import annotations
 
+import errno
+import fcntl
 import marshal
 import os
 import sqlite3
@@ -78,6 +80,7 @@ class _Database:
         self._connection: sqlite3.Connection | None = None
         self._rests_until = 0.0
         self._inode = 0
+        self._vfs = "unix"
         self.start_afresh()
         _databases.add(self)
 
@@ -174,6 +177,10 @@ class _Database:
         code = getattr(error, "sqlite_errorcode", 0)
         if code == sqlite3.SQLITE_READONLY_DBMOVED:  # Somebody else removed it.
             return True
+        refused = code & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_IOERR)
+        if refused and self._vfs == "unix" and _lacks_locks(self._folder):
+            self._vfs = "unix-none"  # Or nothing would ever be remembered here.
+            return True
         damage = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
         if isinstance(error, OSError | VinecacheError) or (code and code & 0xFF not in damage):
             return False
@@ -186,8 +193,13 @@ class _Database:
     def _connect(self) -> sqlite3.Connection:
         private_dir(os.path.dirname(self._folder))
         private_dir(self._folder)
+        address = f"file:{''.join(f'%{byte:02x}' for byte in os.fsencode(self._path))}"
         self._connection = sqlite3.connect(
-            self._path, _LOCK_WAIT, isolation_level=None, check_same_thread=False
+            f"{address}?vfs={self._vfs}",
+            _LOCK_WAIT,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
         )
         self._inode = os.stat(self._path).st_ino
         # A rollback journal, since WAL needs memory that hosts cannot share.
@@ -202,6 +214,17 @@ class _Database:
             with suppress(sqlite3.Error):
                 self._connection.close()
             self._connection = None
+
+
+def _lacks_locks(folder: str) -> bool:
+    """As Lustre without `flock` and NFS without its lock daemon do. SQLite does not say."""
+    # On a file of its own, since closing the database's would drop all our locks on it.
+    with suppress(OSError), open(os.path.join(folder, "lock-probe"), "a+b") as probe:
+        try:
+            fcntl.lockf(probe, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return error.errno not in (errno.EAGAIN, errno.EACCES)
+    return False
 
 
 def _bytes_used(connection: sqlite3.Connection) -> int:

@@ -10,14 +10,12 @@ from __future__ import annotations
 import gc
 import marshal
 import os
-import resource
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from importlib import import_module
-from itertools import islice
 
 from vinecache.errors import VinecacheError
 
@@ -32,7 +30,6 @@ _WORTH_A_FORK = 0.008
 _WORTH_AN_INTERPRETER = 0.08
 _LARGEST_FORK = 256 << 20
 _MOST_HELPERS = 31
-_READERS_A_CORE = 4  # While jobs wait for a disk.
 _TICKETS = 2048  # Two bytes each, so that they fit into the smallest pipe.
 
 # It does not wait for the end of its input, which a fork in another thread may hold open.
@@ -45,11 +42,6 @@ _BOOT = (
 
 def cores() -> int:
     return len(os.sched_getaffinity(0))
-
-
-def blocks_read() -> int:
-    """By this thread so far, from storage and not from the page cache."""
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
 
 
 def can_fork() -> bool:
@@ -103,8 +95,9 @@ class Helper:
 
 def _fork(call: tuple[Any, ...], unused: int) -> Callable[[], None]:
     # Signals stay blocked in the helper, so that none of the caller's handlers runs there.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))  # May itself raise for a Ctrl-C.
         pid = os.fork()
         if not pid:
             os.close(unused)
@@ -192,8 +185,8 @@ def spread(
         if left > _WORTH_A_FORK:
             worth = worth or (_WORTH_A_FORK if can_fork() else _WORTH_AN_INTERPRETER)
             if left > worth:
-                paying = min(int(left / worth), len(jobs) - number - 1, _MOST_HELPERS)
-                results |= _with_helpers(paying, function, jobs, number, run)
+                count = min(cores() - 1, int(left / worth), len(jobs) - number - 1, _MOST_HELPERS)
+                results |= _with_helpers(count, function, jobs, number, run)
                 break
         run(number)
         spent += costs[number]
@@ -204,7 +197,7 @@ def spread(
 
 
 def _with_helpers(
-    paying: int,
+    count: int,
     function: Callable[..., T],
     jobs: Sequence[tuple[Any, ...]],
     first: int,
@@ -220,17 +213,12 @@ def _with_helpers(
         os.write(writing, b"".join(ticket.to_bytes(2) for ticket in range(len(batches))))
         os.set_blocking(tickets, False)
         os.close(writing)
-        starting = _start_helpers(function, batches, tickets, stack)
-        helpers = list(islice(starting, min(paying, cores() - 1)))
-        most = min(paying, _READERS_A_CORE * cores() - 1)
+        helpers = list(_start_helpers(count, function, batches, tickets, stack))
         left = len(batches)
         for ticket in _draw(tickets):
-            blocks = blocks_read()
             for offset in range(len(batches[ticket])):
                 run(first + ticket * step + offset)
             left -= 1
-            if len(helpers) < min(most, len(batches) - ticket - 1) and blocks_read() > blocks:
-                helpers += islice(starting, 1)
         for helper in helpers:
             for ticket, answers in next(iter(helper), {}).items() if left else ():
                 results |= {
@@ -241,15 +229,14 @@ def _with_helpers(
 
 
 def _start_helpers(
-    function: Callable[..., Any], batches: Sequence[Any], tickets: int, stack: ExitStack
+    count: int, function: Callable[..., Any], batches: Sequence[Any], tickets: int, stack: ExitStack
 ) -> Iterator[Helper]:
-    """One more each time that it is asked."""
     with suppress(OSError):  # Out of processes, memory or space: fewer will do.
         fork = can_fork()
         shelf, places = (None, batches) if fork else _shelve(batches, stack)
         arguments = (function.__module__, function.__name__, tickets, shelf, places, os.getpid())
         shared = (tickets,) if shelf is None else (tickets, shelf)
-        while not fork or can_fork():  # A job or its progress may have started a thread.
+        for _ in range(count):
             yield stack.enter_context(Helper(_work, arguments, shared, fork))
 
 

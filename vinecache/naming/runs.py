@@ -6,6 +6,7 @@ and one comparison, and so that it is cheap to store and to send to a helper.
 
 import errno
 import os
+import resource
 import stat
 import time
 from contextlib import suppress
@@ -14,7 +15,6 @@ from itertools import starmap
 from vinecache.naming.algorithms import constructor
 from vinecache.naming.files import SMALL, examine, refusal
 from vinecache.naming.listing import HEAD, Kind, encode_entry, split_entries
-from vinecache.naming.processes import blocks_read
 from vinecache.naming.stamps import (
     LOCAL,
     NETWORK,
@@ -113,7 +113,7 @@ def _read(
     stamps, entries, large = [], [], []
     size = files = hashed = 0
     now, began = clock(), time.time_ns()
-    blocks, cold = blocks_read(), False
+    blocks, cold = _blocks_read(), False
     for position, name in enumerate(names):
         if name in unchanged:
             stamp, entry, info = unchanged[name]
@@ -123,7 +123,7 @@ def _read(
                 size += info.st_size
                 files += 1
             continue
-        if position % 16 == 1 and not cold and (cold := blocks_read() > blocks):
+        if position % 16 == 1 and not cold and (cold := _blocks_read() > blocks):
             _read_ahead(directory, [each for each in names[position:] if each not in unchanged])
         try:
             descriptor = os.open(name, flags, dir_fd=directory)
@@ -163,6 +163,11 @@ def _read(
         files += 1
     run = (b"/".join(names), b"".join(stamps), b"".join(entries), size + hashed, files)
     return run, large, hashed
+
+
+def _blocks_read() -> int:
+    """By this thread so far, from storage and not from the page cache."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
 
 
 def _read_ahead(directory: int, names: list[bytes]) -> None:
