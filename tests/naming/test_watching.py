@@ -263,6 +263,44 @@ with watching(root):
 
 
 @pytest.mark.system
+def test_on_overlayfs_writes_through_a_mapping_whose_file_was_closed_are_seen(tmp_path):
+    code = """
+import ctypes, mmap, os, subprocess
+from tests.naming.test_watching import *
+os.chdir(os.environ["FOLDER"])
+options = "lowerdir=lower,upperdir=upper,workdir=work"
+subprocess.run(["mount", "-t", "overlay", "-o", options, "overlay", "tree"], check=True)
+root, libc = Path("tree").absolute(), ctypes.CDLL(None)
+libc.mmap.restype = ctypes.POINTER(ctypes.c_ubyte)
+with open(root / "a", "r+b") as stream:  # Python's own mappings keep a descriptor.
+    access = mmap.PROT_WRITE, mmap.MAP_SHARED
+    view = libc.mmap(None, ctypes.c_size_t(4), *access, stream.fileno(), ctypes.c_long(0))
+with watching(root):
+    for value in b"123":
+        view[0] = value
+        next_tick()
+        with Namer() as namer:
+            for path in (root, root / "a"):
+                assert str(namer.path(path)) == reference_name(path)
+"""
+    build(tmp_path, {"lower": TREE, "upper": {}, "work": {}, "tree": {}})
+    command = ["unshare", "--mount", sys.executable, "-c", code]
+    environment = os.environ | {"FOLDER": str(tmp_path)}
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2], env=environment)
+
+
+@pytest.mark.system
+def test_an_overlay_on_tmpfs_is_not_trusted(tmp_path):
+    script = """
+mount -t tmpfs none "$1" && cd "$1" && mkdir lower upper work tree
+mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay tree
+"$0" -c 'from vinecache.naming.stamps import *; print(storage_of(b"tree") == UNTRUSTED)'
+"""
+    command = ["unshare", "--mount", "sh", "-ec", script, sys.executable, tmp_path]
+    assert subprocess.check_output(command) == b"True\n"
+
+
+@pytest.mark.system
 def test_another_users_files_are_trusted_late_and_watched_by_stat():
     code = """
 import mmap, os, sys

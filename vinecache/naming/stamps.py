@@ -17,6 +17,8 @@ from operator import attrgetter
 # What a file system's stamps are worth.
 UNTRUSTED, NETWORK, LOCAL = range(3)
 
+_OVERLAY = 0x794C7630
+
 # By statfs type. Left out on purpose: tmpfs, where a write through a mapping moves no time, and FAT
 # and FUSE, which may have no true ctime.
 _STORAGE = {
@@ -26,7 +28,7 @@ _STORAGE = {
     0x2FC12FC1: LOCAL,  # ZFS
     0xF2F52010: LOCAL,  # F2FS
     0xCA451A4E: LOCAL,  # bcachefs
-    0x794C7630: LOCAL,  # overlayfs
+    _OVERLAY: LOCAL,
     0x6969: NETWORK,  # NFS
     0x0BD00BD0: NETWORK,  # Lustre
     0x47504653: NETWORK,  # GPFS
@@ -55,10 +57,25 @@ _Statfs = ctypes.c_long * 32
 
 
 def storage_of(path: bytes) -> int:
-    answer = _Statfs()
-    if _libc.statfs(path, answer):
+    kind = _file_system(path)
+    if kind == _OVERLAY and _fits_in_memory(path):
         return UNTRUSTED
-    return _STORAGE.get(answer[0] & 0xFFFFFFFF, UNTRUSTED)
+    return _STORAGE.get(kind, UNTRUSTED)
+
+
+def _fits_in_memory(path: bytes) -> bool:
+    """An overlay's size is all that it tells of its upper layer, which may be a tmpfs."""
+    try:
+        info = os.statvfs(path)
+    except OSError:
+        return True
+    return info.f_blocks * info.f_frsize <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+
+
+def _file_system(file: bytes | int) -> int:
+    answer = _Statfs()
+    ask = _libc.fstatfs if isinstance(file, int) else _libc.statfs
+    return 0 if ask(file, answer) else int(answer[0] & 0xFFFFFFFF)
 
 
 def stamp_of(info: os.stat_result) -> bytes:
@@ -102,9 +119,10 @@ def wait_out(ctime: int, storage: int, patience: float) -> bool:
 
 
 def has_writer(descriptor: int) -> bool | None:
-    """Whether a local file is open or mapped for writing. None if only its owner may ask.
+    """Whether a local file is open or mapped for writing. None if we cannot tell.
 
-    Linux refuses a read lease on such a file. We give the lease back at once.
+    Linux refuses a read lease on such a file. We give the lease back at once. Only its owner may
+    ask, and on overlayfs a mapping holds the file underneath, which the lease does not see.
     """
     try:
         # A writer that comes in between signals us, by default with the fatal SIGIO.
@@ -113,7 +131,7 @@ def has_writer(descriptor: int) -> bool | None:
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     except OSError as error:
         return True if error.errno == errno.EAGAIN else None
-    return False
+    return None if _file_system(descriptor) == _OVERLAY else False
 
 
 def is_settled(descriptor: int, ctime: int, storage: int, patience: float) -> bool:
