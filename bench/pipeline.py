@@ -185,6 +185,7 @@ def _snakemake(folder: Path) -> Measured:
 def _measure(folder: Path, tool: str, *arguments: str) -> Measured:
     cache = str(folder / "cache")
     environment = {**os.environ, "VINECACHE_DIR": cache, "XDG_CACHE_HOME": cache}
+    environment["TMPDIR"] = str(folder)  # An aggregate leaves its inputs there for the next run.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed programs have their bytecode.
     command = [str(TOOLS / tool), *arguments]
     start = time.perf_counter()

@@ -1,6 +1,13 @@
+import tempfile
+
 import pytest
 
 from tests.support.project import Project
+
+
+@pytest.fixture(autouse=True)
+def private_tmp(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
 @pytest.fixture

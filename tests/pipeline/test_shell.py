@@ -64,6 +64,34 @@ def test_a_pipe_cut_short_and_a_status_that_is_handled_are_no_failures(project):
     assert outcome(project, PRINTING_Y) == ({}, dict.fromkeys(PRINTING_Y, "y"))
 
 
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("yes | head -1 > out", None),
+        ("echo 'a;b' \"c|d\" 2>&1 | cat > out\n", None),
+        ("sh -c 'exit 7' | yes | head -1 > out", "7 in part 1"),
+        ("true | sh -c 'exit 7' | sh -c 'exit 3' > out", "7 in part 2"),
+        ("true | sh -c 'exit 7' > out", "7"),
+        ("echo $undeclared > out", "1"),
+        ("false | cat > out <<END", "1 in part 1"),
+        ("eval 'false; echo > out'", "1"),
+        ("echo > out |", "2"),
+        ("echo $undeclared | cat > out", "127 in part 1"),
+    ],
+)
+def test_a_command_of_one_pipe_follows_the_same_rules(project, command, status):
+    pipeline = project.pipeline()
+    pipeline.step("s", command, missing_data_exit=3)
+    report = pipeline.run()
+    assert (report.ok, report.settled) == (status is None, [])
+    assert report.ok or report.failures[0].reason.startswith(f"exit status {status}")
+
+
+def test_a_syntax_error_settles_nothing(project):
+    report = project.counting("echo > out; fi", missing_data_exit=2).run()
+    assert not report.settled and "syntax error" in report.failures[0].reason
+
+
 def test_a_silent_failure_in_a_pipe_says_how_to_allow_it(project):
     [failure, _] = project.counting("grep two text | wc -l > out").run().failures
     assert failure.reason.startswith("exit status 1 in part 1 of a pipe; if that is no error")

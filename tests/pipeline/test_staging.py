@@ -13,9 +13,8 @@ ROWS = {name: name.encode() * (1 << 19) for name in "abc"}
 DESCRIBE = "cd all; stat -c '%n %A' . *; cksum *; cd .."
 
 
-@pytest.fixture(autouse=True)
-def kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+@pytest.fixture
+def kept(tmp_path):
     return tmp_path / f"vinecache-inputs-{os.geteuid()}"
 
 

@@ -177,13 +177,7 @@ class Executor:
         if status == 0 and not os.path.exists(output):
             return State.FAILED, "", f"it wrote no file or directory called {OUTPUT} {said}".strip()
         if status and not settles:
-            how = f"killed: {signal.strsignal(-status)}" if status < 0 else f"exit status {status}"
-            if place:
-                how += f" in {place}"
-            cause = ": ".join(filter(None, [how if is_command or status < 0 else "", said]))
-            if place and status == 1 and not said:
-                cause += f"; {shell.HOW_TO_ALLOW}"
-            return State.FAILED, "", cause or "its process ended"
+            return State.FAILED, "", _cause(status, place, said, is_command)
         if path := stale.node.edited():  # The function may have imported it only now.
             return State.FAILED, "", f"{path} was edited during the run"
         earlier = self._results.lookup(key)
@@ -210,3 +204,15 @@ class Executor:
         self._progress.finish(stale)
         self._stager.release(folder)
         self._remover.remove(folder)
+
+
+def _cause(status: int, place: str, said: str, is_command: bool) -> str:
+    if status < 0:
+        how = f"killed: {signal.strsignal(-status)}"
+    elif is_command:
+        how = f"exit status {status}" + (place and f" in {place}")
+    else:
+        return said or "its process ended"
+    if said:
+        return f"{how}: {said}"
+    return f"{how}; {shell.HOW_TO_ALLOW}" if place and status == 1 else how

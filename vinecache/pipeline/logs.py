@@ -11,7 +11,7 @@ _LONGEST_COMPLAINT = 500
 # The first may also come from a script that a step calls.
 _COMPLAINT = re.compile(
     rb": Argument list too long$|bash: .{0,400}"
-    rb"(not found|unbound variable|No such file or directory|Permission denied)$",
+    rb"(not found|unbound variable|No such file or directory|Permission denied|syntax error.*)$",
     re.MULTILINE,
 )
 

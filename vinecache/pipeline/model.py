@@ -69,6 +69,8 @@ def file_name(key: str, name: object) -> str:
 
 
 def text(key: str, value: object) -> str:
+    if value is None:
+        raise PipelineError(f"{key}: is missing")
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise PipelineError(f"{key}: must be text that is not empty and holds no NUL")
     return value

@@ -5,7 +5,9 @@ but it takes `sort | head` for a failure whenever `head` is the quicker, and the
 `&&` down the wrong branch. So traps look at the statuses instead, and leave control flow alone.
 """
 
+import functools
 import os
+import re
 from typing import NamedTuple
 
 # In every command's hash. Raise the number whenever the rules give any command another result.
@@ -18,45 +20,58 @@ HOW_TO_ALLOW = "if that is no error, as when grep finds nothing, write: { grep .
 # Bash sets these itself, so a command would not see the value that it was given.
 OWN_VARIABLES = (
     r"BASH(|_\w+|OPTS|PID)|EPOCH(REALTIME|SECONDS)|S?RANDOM|E?UID|PPID|GROUPS|LINENO|SECONDS|IFS"
-    r"|SHELLOPTS|SHLVL|PIPESTATUS|FUNCNAME|DIRSTACK|HISTCMD|OPT(IND|ERR)|(OLD)?PWD|PS[124]|_"
+    r"|SHELLOPTS|SHLVL|PIPESTATUS|FUNCNAME|DIRSTACK|HISTCMD|OPT(IND|ERR)|(OLD)?PWD|PS[124]"
+    r"|_|_vc_\w+"
 )
 
-_CHECK = '_vc_pipe "${PIPESTATUS[@]}" "$_"'  # The last argument keeps $_ as it was.
+_STATUSES = '"${PIPESTATUS[@]}" "$_"'  # The last argument keeps $_ as it was.
 
-_PRELUDE = " ".join(
-    (
-        # The runner sends a line once it can end the whole process group.
-        "read -r _ || exit; exec < /dev/null;"
-        "shopt -s inherit_errexit expand_aliases 2>/dev/null"
-        f" || {{ echo {NEEDS_BASH}; exit 127; }};"
-        f"_vc_file=${{PWD%/*}}/{FAULT} _vc_shell=;"
-        """_vc_fail() { echo "$1 $2" >> "$_vc_file"; exit "$1"; };"""
-        # 141 is SIGPIPE: the next program had read all that it wanted.
-        """_vc_pipe() {
-            local _vc_part=0;
-            while [[ $- = *e* ]] && ((++_vc_part, $# > 2)); do
-                (($1 == 0 || $1 == 141)) || _vc_fail "$1" "part $_vc_part of a pipe";
-                shift;
-            done;
-        };"""
-        """_vc_error() {
-            [[ $- != *e* ]] || (($1 == 141 || BASHPID == $$)) || _vc_fail "$1" "a subshell";
-        };"""
-        # A pipe is checked before the next command, or else where its function or shell ends.
-        # Each subshell needs an EXIT trap of its own, and a loop in a pipe runs it only in braces.
-        f"""_vc_next() {{
-            [[ $_vc_shell = $BASHPID ]] || trap '{{ {_CHECK}; }} 2>/dev/null' EXIT;
-            _vc_shell=$BASHPID;
-            _vc_pipe "$@";
-        }};"""
-        "alias for='{ for' while='{ while' until='{ until' select='{ select' done='done; }'"
-        " if='{ if' fi='fi; }';"
-        "set -euET;"
-        """trap '_vc_error $? "$_"' ERR;"""
-        """trap 'case $BASHPID${PIPESTATUS[1]+|} in "$_vc_shell") ;;
-            *) { _vc_next "${PIPESTATUS[@]}" "$_"; } 2>/dev/null;; esac' RETURN DEBUG"""
-    ).split()
+_COMMON = (
+    # The runner sends a line once it can end the whole process group.
+    "read -r _ || exit; exec < /dev/null;"
+    f"shopt -s inherit_errexit 2>/dev/null || {{ echo {NEEDS_BASH}; exit 127; }};"
+    f"_vc_file=${{PWD%/*}}/{FAULT};"
+    """_vc_fail() { echo "$1 $2" >> "$_vc_file"; exit "$1"; };"""
+    # 141 is SIGPIPE: the next program had read all that it wanted.
+    """_vc_pipe() {
+        local _vc_part=0;
+        while ((++_vc_part, $# > 2)); do
+            (($1 == 0 || $1 == 141)) || _vc_fail "$1" "part $_vc_part of a pipe";
+            shift;
+        done;
+        _vc_last=$1;
+    };"""
+    "set -u;"
 )
+
+# A pipe is checked before the next command, or else where its function or shell ends.
+_TRAPS = (
+    f"""_vc_check() {{ [[ $- != *e* ]] || _vc_pipe "$@"; }};
+    _vc_next() {{
+        [[ $_vc_shell = $BASHPID ]] || trap '{{ _vc_check {_STATUSES}; }} 2>/dev/null' EXIT;
+        _vc_shell=$BASHPID;
+        _vc_check "$@";
+    }};
+    _vc_error() {{
+        [[ $- != *e* ]] || (($1 == 141 || BASHPID == $$)) || _vc_fail "$1" "a subshell";
+    }};"""
+    # Each subshell needs an EXIT trap of its own, and a loop in a pipe runs it only in braces.
+    "_vc_shell=; shopt -s expand_aliases;"
+    "alias for='{ for' while='{ while' until='{ until' select='{ select' done='done; }';"
+    "alias if='{ if' fi='fi; }';"
+    f"""set -eET;
+    trap '_vc_error $? "$_"' ERR;
+    trap 'case $BASHPID${{PIPESTATUS[1]+|}} in
+        "$_vc_shell") ;;
+        *) {{ _vc_next {_STATUSES}; }} 2>/dev/null;;
+    esac' RETURN DEBUG"""
+)
+
+# Most commands are one pipe of plain words, which one check at the end covers. Traps cost 1 ms.
+_ONE_PIPE = r"""(?x)
+    (?!.*(<<|\$'|\|\s*$|\b(eval|source|trap)\b|(^|\s)\.\s))
+    (>&|[\w <>=./,:+*?@%$~-]|\|(?!\|)|'[^'\n]*'|"[^"`\\({\n]*")*+
+"""
 
 
 class Fault(NamedTuple):
@@ -64,9 +79,14 @@ class Fault(NamedTuple):
     place: str
 
 
-def arguments(command: str) -> list[str]:
+@functools.lru_cache
+def arguments(command: str) -> tuple[str, ...]:
     """For bash, started in the job's WORK folder."""
-    return ["--norc", "-c", f"{_PRELUDE}\n{command}", "bash"]
+    if re.fullmatch(_ONE_PIPE, command.strip("\n")):
+        before, after = _COMMON, f"\n_vc_pipe {_STATUSES}; exit $_vc_last"
+    else:
+        before, after = _COMMON + _TRAPS, ""
+    return "--norc", "-c", f"{' '.join(before.split())}\n{command}{after}", "bash"
 
 
 def first_fault(folder: str) -> Fault | None:
