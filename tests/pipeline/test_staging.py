@@ -79,6 +79,17 @@ def test_kept_copies_are_private_bounded_and_disposable(project, kept, monkeypat
     assert after != before
 
 
+def test_what_every_job_reads_is_fetched_once(project):
+    source = Inventory(ROWS)
+    project.write({"books/c.txt": "3", "books/d.txt": "4"})
+    pipeline = project.pipeline()
+    pipeline.source("rows", source)
+    pipeline.step("s", "cat all/* | wc -c > out", each={"text": "books"}, all={"all": "rows"})
+    pipeline.run()
+    assert source.batches == [3, 3]  # To name them, and to copy them.
+    assert list(project.results().values()) == [str(3 << 19)] * 4
+
+
 def test_a_sparse_input_stays_sparse(project):
     with open(project.root / "books/a.txt", "r+b") as stream:
         stream.seek(8 << 20)

@@ -84,6 +84,13 @@ def test_names_values_and_inputs_come_through_unharmed(project, port, monkeypatc
     pipeline.step("big", "head -c 100000 /dev/zero | tr '\\0' z > out")
     whole = {"big": "big", "in": "vandal"}
     pipeline.step("spoil", "ls -qd in/* | wc -l > out; echo x | tee -a big in/*", all=whole)
+    pipeline.step("huge", "head -c 2000000 /dev/zero > out")
+    pipeline.step(
+        "shares",
+        "cat huge in/* | wc -c > out; echo x | tee -a huge in/* > /dev/null",
+        each={"text": "books"},
+        all={"huge": "huge", "in": "vandal"},
+    )
     pipeline.step("after", "wc -c < big > out", all={"big": "big", "after": "spoil"})
     pipeline.step(
         "values",
@@ -123,8 +130,11 @@ def test_names_values_and_inputs_come_through_unharmed(project, port, monkeypatc
         "raises": "ZeroDivisionError: division by zero",
     }
     assert report.settled == [("settles", "", "missing_data: exit status 9")]
+    vandalised = sum(len(f"w{name}{name}".encode()) for name in ODD_NAMES)
     assert project.results() == {
         **{f"vandal/{name}": f"w{name}{name}" for name in ODD_NAMES},
+        **dict.fromkeys((f"shares/{name}" for name in ODD_NAMES), str(2000000 + vandalised)),
+        "huge": "\0" * 2000000,
         "big": "z" * 100000,
         "spoil": str(len(ODD_NAMES)),
         "after": "100000",

@@ -34,7 +34,6 @@ from vinecache.pipeline.records import (
     label,
     verdict,
 )
-from vinecache.pipeline.shelf import Shelf
 from vinecache.pipeline.sources import KEPT_CHANGING
 from vinecache.pipeline.staging import SourceFailed, Stager
 from vinecache.pipeline.stored import retire
@@ -91,7 +90,7 @@ class Executor:
 
         self._scratch = sandbox.new_folder()
         self._cleanup.callback(sandbox.remove, self._scratch)
-        self._stager = Stager(self._results, Shelf(self._scratch, self._layout.ledger))
+        self._stager = Stager(self._results, self._sources, self._scratch, self._layout.ledger)
         self._remover = self._cleanup.enter_context(contextlib.closing(Remover()))
         if self._port is None:
             from vinecache.pipeline.local import LocalRunner
@@ -112,7 +111,8 @@ class Executor:
         self._progress.start(stale)
         job = self._job(folder, node, record.entity)
         try:
-            self._stager.stage(folder, stale, tables, self._sources)
+            shared = self._stager.stage(folder, stale, tables)
+            job = job._replace(resources={**job.resources, **shared})
             runner.provide(job)
             with self._interrupts.held():
                 runner.start(job)

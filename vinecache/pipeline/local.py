@@ -86,7 +86,7 @@ class LocalRunner:
                     stdout=log,
                     stderr=log,
                 )
-        process.tell(json.dumps(job.folder))
+        process.tell(json.dumps(job.folder) if job.command is None else "")
         self._running[job.folder] = job, process
         self._waiters.submit(self._wait, job.folder, process)
 
