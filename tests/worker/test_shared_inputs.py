@@ -48,6 +48,29 @@ def test_a_forced_write_reaches_no_task_that_runs_meanwhile(cluster, tmp_path):
         assert (reader.std_output, writer.successful()) == ("clean\n", True)
 
 
+@pytest.mark.parametrize("path", ["in", "in/file"])
+def test_a_write_to_a_temp_reaches_no_other_task(cluster, path):
+    with cluster.run() as run:
+        temp = run.m.declare_temp()
+        producer = run.task(
+            f"mkdir -p $(dirname {path}); echo clean > {path}", outputs={"in": temp}
+        )
+        command = f"{SEEN}; sleep 0.05; {FORCE}; sleep 0.05; {SEEN}".format(path)
+        consumers = [run.task(command, {"in": temp}) for _ in range(4)]
+        run.finish(producer, *consumers)
+        assert [task.std_output for task in consumers] == ["clean\ndirt\n"] * 4
+        assert run.see(temp, SEEN.format(path)) == "clean\n"
+
+
+def test_the_only_task_that_has_a_temp_may_write_to_it(cluster, caplog):
+    with cluster.run() as run:
+        temp = run.m.declare_temp()
+        run.finish(run.task("echo one > out", outputs={"out": temp}))
+        assert run.see(temp, "sleep 0.05; echo two >> in; cat in") == "one\ntwo\n"
+        assert not caplog.text
+        assert run.see(temp) == "one\n"
+
+
 def test_a_minitask_keeps_nothing_that_it_made_from_a_changed_input(cluster, tmp_path):
     with cluster.run() as run:
         file = run.m.declare_file(write(tmp_path / "large", bulky("clean")), cache=True)

@@ -31,6 +31,7 @@ class Delivery:
     placeholder = False  # Good only for workers that have it already.
     parts: tuple[Mounted, ...] = ()
     is_part = False
+    was_mounted = False
     spread: "Delivery | None" = None  # Its pack, which stays on workers for those that come later.
     temp = False  # It is lost if the workers that hold it leave.
     anchor: Unlinker | None = None  # Its staged file.

@@ -138,21 +138,25 @@ class Depot:
             if source.level and shell and not flags & cvine.VINE_MOUNT_SYMLINK:
                 if source.borrowed:
                     borrowed.append(name)
-                # A small file for one task comes straight from us, and nobody else has it.
-                if not source.production and (delivery.fallible or several_users):
+                # A small file or a temp that only one task has had concerns no other.
+                if delivery.fallible or delivery.was_mounted or several_users:
                     shared.append(mounted[-1])
+            delivery.was_mounted = True
             source.file.size = source.size or source.file.size
         command = scripts.with_private_copies(plan.in_contexts(), borrowed)
         if shared:
             command = guarding.guarded(command, shared, mounted, self._pusher, ends)
         return command, mounted
 
-    def stop_sharing(self, source: Source) -> None:
-        """Each task gets a copy of its own from now on."""
+    def stop_sharing(self, source: Source, had: Sequence[Delivery]) -> None:
+        """Each task gets a copy of its own from now on. One with these deliveries saw damage."""
         self._spoiled.add(source.name)
+        made, names = source.production, {one.native.name for one in had}
+        if made and made.native and made.native.name in names and not made.packed:
+            made.native = None  # Workers keep the damaged one, by which running tasks find out.
         self._explain(
             f"{source.file.label} was changed on a worker, so the tasks that had it run again, "
-            "each with its own copy. If a task writes to it, leave it uncached"
+            "each with its own copy. A task should write only to inputs that are uncached"
         )
 
     def _deliver(self, source: Source, pull: bool) -> Delivery:
@@ -254,10 +258,10 @@ class Depot:
         # Marked as lasting so that it is left alone: it goes when its handle is undeclared.
         made = Delivery(production.native.for_readers(), Level.FOREVER)
         made.temp = True
-        if not production.packed:
+        if source.level and not production.packed:
             return made
-        parts = [Mounted(made, scripts.RAW)]
-        return by_minitask(anonymous, scripts.UNPACK_OUTPUT, parts, doubtful=True)
+        body = scripts.UNPACK_OUTPUT if production.packed else scripts.COPY
+        return by_minitask(anonymous, body, [Mounted(made, scripts.RAW)], doubtful=True)
 
     def _explain(self, message: str) -> None:
         if message not in self._explained:

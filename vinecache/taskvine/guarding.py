@@ -1,7 +1,8 @@
 """No result rests on a shared input that was written to, or that a peer sent wrong.
 
 Read-only modes stop neither root nor `chmod`. But on our workers a checked file has an old mtime,
-that of the hook, which any write moves and a shell can compare without starting a process.
+that of the hook, which any write moves and a shell can compare without starting a process. A temp
+has no name to be checked against, and is compared with the time at which its worker got it.
 """
 
 import os
@@ -35,8 +36,9 @@ def guarded(
     places = Counter(one.name for one in mounted)
     places.update([".", *{folder for name in places for folder in ancestors(name)}])
     shared = [one for one in shared if places[one.name] == 1 and one.name != "."]
-    natives = (one.delivery.native for one in shared)
-    script = _define_check([one.name for one in shared])
+    sealed = [one for one in shared if not one.delivery.temp]
+    natives = (one.delivery.native for one in sealed)
+    script = _define_check(sealed, [one for one in shared if one.delivery.temp])
     script += _verify([one.name for one in natives if one.kind != cvine.VINE_MINI_TASK])
     if len(script) > _LONGEST_INLINE:
         mounted.append(Mounted(pusher.private(os.fsencode(script), one_off_name()), _SCRIPT))
@@ -50,15 +52,24 @@ def spoiled_mounts(stdout: str, mounts: Iterable[str]) -> list[str]:
     return [name for name in mounts if _REPORT % f"./{name}" in stdout]
 
 
-def _define_check(mounts: Sequence[str]) -> str:
+def _define_check(sealed: Sequence[Mounted], temps: Sequence[Mounted]) -> str:
     """A file with one link is the task's own, as after `sed -i`."""
     written = f'$({SYSTEM_TOOLS}; find "$vinecache_f" -type f -links +1 -newer {HOOK} 2> /dev/null)'
-    return (
-        f"vinecache_check() {{ test -n {HOOK} || return 0; vinecache_s=0; "
-        f"for vinecache_f in {' '.join(quote(f'./{name}') for name in mounts)}; do "
-        f'test $1 "$vinecache_f" && {_IS_NEW} && test -n "{written}" && vinecache_s=1 && '
-        f'printf {quote(_REPORT)} "$vinecache_f"; done; return $vinecache_s; }}\n'
-    )
+    report = f"vinecache_s=1 && printf {quote(_REPORT)}"
+    steps = ["vinecache_s=0"]
+    if sealed:
+        paths = " ".join(quote(f"./{one.name}") for one in sealed)
+        steps.append(
+            f'test -z {HOOK} || for vinecache_f in {paths}; do test $1 "$vinecache_f" && '
+            f'{_IS_NEW} && test -n "{written}" && {report} "$vinecache_f"; done'
+        )
+    if temps:
+        pairs = " ".join(f"{one.delivery.native.name} {quote(f'./{one.name}')}" for one in temps)
+        steps.append(
+            f"set -- {pairs}; while test $# != 0; do test -e ../cache/$1.meta && "
+            f'test ../cache/$1 -nt ../cache/$1.meta && {report} "$2"; shift 2; done'
+        )
+    return f"vinecache_check() {{ {'; '.join(steps)}; return $vinecache_s; }}\n"
 
 
 def _verify(entries: Sequence[str]) -> str:

@@ -124,7 +124,7 @@ class Recovery:
         sources = {mount.name: source for mount, source in inputs}
         mounts = guarding.spoiled_mounts(cvine.vine_task_get_stdout(returned) or "", sources)
         for mount in mounts:
-            self._dispatcher.depot.stop_sharing(sources[mount])
+            self._dispatcher.depot.stop_sharing(sources[mount], job.deliveries)
         # Tasks that wait for a spoiled tree would run to their end before they noticed.
         spoiled = {wire_name(sources[mount]) for mount in mounts}
         for delivery in job.deliveries:

@@ -20,6 +20,7 @@ _MAY_DROP_THE_TRAP = re.compile(r"\b(exec|trap|source|eval|alias)\b|(^|[\s;&|({]
 PROBE = f"test -n {HOOK} || {{ echo 'it is a stock vine_worker'; exit 1; }}; {HOOK} probe {TICKET}"
 UNPACK = f"mkdir {PRODUCT} && tar xf {RAW} -C {PRODUCT}"
 UNPACK_OUTPUT = f"mkdir {PRODUCT} && {{ read -r _ && tar xf - -C {PRODUCT}; }} < {RAW}"
+COPY = f"cp {RAW} {PRODUCT}"
 
 
 def check(sha256: str) -> str:
