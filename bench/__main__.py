@@ -13,6 +13,7 @@ SUITES = (
     "naming",
     "urls",
     "delivery",
+    "delivery_shapes",
     "dispatch",
     "service",
     "memo",

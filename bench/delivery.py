@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -23,6 +23,7 @@ ROUNDS = 3
 SIDES = {
     "ours": ("vinecache.taskvine", "vinecache-worker"),
     "stock": ("ndcctools.taskvine", "vine_worker"),
+    "pushed": ("vinecache.taskvine", "vine_worker"),
 }
 
 
@@ -46,7 +47,7 @@ def workflow(side: str, folder: str, source: str, command: str) -> None:
                 manager.wait(5)
             seconds = time.perf_counter() - start
             moved = manager.stats.bytes_sent
-            if side == "ours":
+            if side != "stock":
                 moved += manager.cache_stats.bytes_served
             print(json.dumps([seconds, moved, task.output]))
     finally:
@@ -73,7 +74,13 @@ def _once(side: str, folder: Path, source: Path, witness: Path) -> tuple[float, 
 
 
 def compare(
-    scratch: Path, label: str, source: Path, witness: Path, targets: dict[str, float]
+    scratch: Path,
+    label: str,
+    source: Path,
+    witness: Path,
+    targets: dict[str, float | None],
+    sides: Sequence[str] = ("ours", "stock"),
+    before: Callable[[Path], object] = lambda source: None,
 ) -> Iterator[Row]:
     """`witness` is the file that the task reads, and that is edited."""
     samples = defaultdict(list)
@@ -82,16 +89,18 @@ def compare(
             if state == "one file edited":
                 with witness.open("a") as stream:
                     stream.write(f"# {time.time_ns()}\n")
-            for side in SIDES:
+            for side in sides:
+                before(source)
                 folder = scratch / "delivery" / f"{side}-{number}"
                 samples[state, side].append(_once(side, folder, source, witness))
     # Not between rounds: ext4 is slow to create files just after many were deleted.
     shutil.rmtree(scratch / "delivery")
     for state, target in targets.items():
-        (ours, our_bytes), (stock, stock_bytes) = (
-            map(statistics.median, zip(*samples[state, side], strict=True)) for side in SIDES
+        (ours, our_bytes), (stock, stock_bytes), *pushed = (
+            map(statistics.median, zip(*samples[state, side], strict=True)) for side in sides
         )
         note = f"moved {our_bytes:,.0f} bytes; stock {stock_bytes:,.0f}"
+        note += "".join(f"; ours on a stock worker {seconds:.2f} s" for seconds, _ in pushed)
         yield Row(f"{label}, {state}", ours, "stock TaskVine", stock, target, note)
 
 

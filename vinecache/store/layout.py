@@ -83,6 +83,7 @@ class Layout:
         self._unsealed: list[bytes] = []
         self._unchecked: list[tuple[bytes, bytes, int]] = []  # Path, digest and depth.
         self._present: set[str] | None = None
+        self._latest: tuple[bytes, list[Entry]] = b"", []
         self.missing: dict[Cachename, list[bytes]] = {}
         self.size = 0
         self.taken_bytes = 0  # Added to the store from `sources`.
@@ -119,9 +120,11 @@ class Layout:
                 seal_directory(path)
 
     def _entries(self, digest: bytes) -> list[Entry]:
-        if (data := self._objects.listing(self._tree.basis, digest)) is None:
-            raise Missing(self._tree)
-        return decode(data, self._tree.basis)
+        if digest != self._latest[0]:  # Neighbours are often equal, above all when empty.
+            if (data := self._objects.listing(self._tree.basis, digest)) is None:
+                raise Missing(self._tree)
+            self._latest = digest, decode(data, self._tree.basis)
+        return self._latest[1]
 
     def _build(self, path: bytes, digest: bytes, depth: int) -> None:
         if depth > MAX_DEPTH:
