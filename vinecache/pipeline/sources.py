@@ -52,17 +52,17 @@ class Folder:
         found: list[str] = []
         whole = True
         excluded = frozenset(map(os.path.realpath, self._excluded))
-        stack = [("", excluded | {os.path.realpath(self.path)})]
+        stack: list[tuple[str, tuple[str, ...]]] = [("", (os.path.realpath(self.path),))]
         while stack:
-            prefix, barred = stack.pop()
+            prefix, above = stack.pop()  # The real paths on the way down, since links may loop.
             with os.scandir(os.path.join(self.path, prefix) if prefix else self.path) as entries:
                 for entry in entries:
                     if entry.name[0] == ".":
                         whole = False
                     elif not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
                         found.append(prefix + entry.name)
-                    elif (real := os.path.realpath(entry)) not in barred:  # Links may loop.
-                        stack.append((f"{prefix}{entry.name}/", barred | {real}))
+                    elif (real := _real(entry, above[-1])) not in above and real not in excluded:
+                        stack.append((f"{prefix}{entry.name}/", (*above, real)))
                     else:
                         whole = False
         chosen = found if self.pattern == "*" else fnmatch.filter(found, self.pattern)
@@ -70,6 +70,10 @@ class Folder:
 
     def load(self, entities: Sequence[str]) -> dict[str, str]:
         return {entity: f"{self.path}/{entity}" for entity in entities}
+
+
+def _real(entry: os.DirEntry[str], real_folder: str) -> str:
+    return os.path.realpath(entry) if entry.is_symlink() else os.path.join(real_folder, entry.name)
 
 
 def read(name: str, source: Source, namer: Namer) -> Table:
