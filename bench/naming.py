@@ -73,7 +73,8 @@ def throughput(scratch: Path) -> Iterator[Row]:
     sizes = {"1 KiB": 10, "32 KiB": 15, "1 MiB": 20, "32 MiB": 25, "1 GiB": 30}
     for label, power in sizes.items():
         size = 1 << power
-        times = medians({name: partial(seconds, each, size) for name, each in hashers.items()}, 3)
+        runs = {name: partial(seconds, each, size) for name, each in hashers.items()}
+        times = medians(runs, 3 if size < len(data) else 1)
         for algorithm in ALGORITHMS:
             note = f"{size / times[algorithm] / 1e9:.2f} GB/s, MD5 {size / times['MD5'] / 1e9:.2f}"
             work = f"hash {label} on one core, {algorithm}"

@@ -81,14 +81,15 @@ def warm_medians(contenders: dict[str, Callable[[], float]], rounds: int = 5) ->
 
 
 def _warm(name: str, run: Callable[[], float]) -> float:
-    for _ in range(5):
+    attempts = []
+    for _ in range(3):
         before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
-        seconds = run()
+        attempts.append(seconds := run())
         megabytes = (resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock - before) * 512 / 1e6
-        if megabytes < 1 + 4 * seconds:
+        if megabytes < 1 + 20 * seconds:  # Reclaiming never quite stops.
             return seconds
     print(f"bench: not warm: {name} still read {megabytes:.0f} MB from disk", file=sys.stderr)
-    return seconds
+    return min(attempts)
 
 
 def private_memory(path: Path, scratch: Path) -> str:
@@ -102,7 +103,7 @@ def private_memory(path: Path, scratch: Path) -> str:
             except psutil.NoSuchProcess:
                 continue
             peak = max(peak, sum(use.rss - use.shared for use in uses))
-            time.sleep(0.005)
+            time.sleep(0.02)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
     return f"peak private memory {peak / 1e6:.0f} MB"
