@@ -7,32 +7,23 @@ import builtins
 import importlib.util
 import sys
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable
 from functools import partial
-from operator import call, is_
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from vinecache.memo import dynamic
 from vinecache.memo.bytecode import CLASS_REMARKS, Chain, Import, nested_code, summarise
 from vinecache.memo.effects import Setup
 from vinecache.memo.packages import PYTHON, versions_of, versions_of_namespace
+from vinecache.memo.probes import ABSENT, Probes
 from vinecache.memo.sources import Source, source_of
 from vinecache.memo.values import Encoder, Opaque, is_found_in
 
 _Visit = Callable[[str, Any], None]
 
-_ABSENT = object()
 _CODE = FunctionType, type, ModuleType
 _HEAP_TYPE = 1 << 9
-# With these, code reaches things that it does not name.
-_DYNAMIC = {
-    "builtins": {"eval", "exec", "__import__"},
-    "importlib": {"import_module", "reload"},
-    "pkgutil": {"resolve_name"},
-    "runpy": {"run_module", "run_path"},
-    "sys": {"modules", "_getframe"},
-}
-_DYNAMIC_ATTRIBUTES = {"__globals__", "f_globals", "__subclasses__", "exec_module"}
 _READS_DOCSTRINGS = {"__doc__", "getdoc"}
 # Filled in as a class is used or pickled, or derived from its other members.
 _CLASS_INTERNALS = CLASS_REMARKS | {
@@ -62,9 +53,8 @@ class Reach:
         self._pending: deque[Callable[[], None]] = deque()
         self._docstrings: list[object] = []
         self._reads_docstrings = False
-        # What was looked at, to tell quickly whether it still holds.
-        self._probes: list[Callable[[], object]] = []
-        self._answers: list[object] = []
+        self._probes = Probes()
+        self._watch, self._watch_items = self._probes.watch, self._probes.watch_items
         self._volatile: list[tuple[str, object]] = []
 
         self._encoder = Encoder(algorithm, self._refer)
@@ -85,7 +75,7 @@ class Reach:
 
     def is_current(self) -> bool:
         try:
-            if not all(map(is_, map(call, self._probes), self._answers)):
+            if not self._probes.still_hold():
                 return False
             if not self._volatile:
                 return True
@@ -93,19 +83,6 @@ class Reach:
             return all(digest(part, value) == self._digests[part] for part, value in self._volatile)
         except Exception:  # Something new is referred to, or a cell was emptied.
             return False
-
-    def _watch(self, function: Callable[..., Any], *arguments: object) -> Any:
-        probe = partial(function, *arguments)
-        self._answers.append(probe())
-        self._probes.append(probe)
-        return self._answers[-1]
-
-    def _watch_items(self, mapping: Mapping[str, Any]) -> list[tuple[str, Any]]:
-        if mapping:
-            self._watch(_has_length, mapping, len(mapping))
-        else:
-            self._watch(bool, mapping)  # The usual case, and quicker.
-        return [(key, self._watch(mapping.get, key, _ABSENT)) for key in list(mapping)]
 
     def _reserve(self, part: str) -> str:
         """Lambdas, and the closures of one factory, have one name between them."""
@@ -193,10 +170,10 @@ class Reach:
         summary = summarise(setup.code)
         uses = []
         for variable, chains in summary.globals.items():
-            value = self._watch(namespace.get, variable, _ABSENT)
+            value = self._watch(namespace.get, variable, ABSENT)
             if variable in setup.subjects and not isinstance(value, _CODE):
                 continue  # Such as os.environ: the rest of its state is this process's alone.
-            if value is not _ABSENT and not variable.startswith("__"):
+            if value is not ABSENT and not variable.startswith("__"):
                 binding = id(namespace), variable
                 place = f"constant {namespace['__name__']}.{variable}"
                 uses += [self._follow(part, binding, place, value, chain) for chain in chains]
@@ -240,19 +217,18 @@ class Reach:
     def _own_uses(self, part: str, function: FunctionType) -> list[object]:
         """The globals that the user's function reads, and what it imports."""
         summary, namespace = summarise(function.__code__), function.__globals__
-        if dynamic := summary.attributes & _DYNAMIC_ATTRIBUTES:
-            raise Opaque(f"{part} uses {min(dynamic)}, so what it reaches is not known")
+        dynamic.refuse_attributes(part, summary.attributes)
         if (source := source_of(namespace)) and not source.holds(function.__code__):
             raise Opaque(source.complaint)
         self._reads_docstrings |= bool(summary.attributes & _READS_DOCSTRINGS)
         uses: list[object] = []
         for variable, chains in summary.globals.items():
-            value = self._watch(namespace.get, variable, _ABSENT)
-            if value is _ABSENT:
-                value = self._watch(vars(builtins).get, variable, _ABSENT)
+            value = self._watch(namespace.get, variable, ABSENT)
+            if value is ABSENT:
+                value = self._watch(vars(builtins).get, variable, ABSENT)
                 if value is globals:
                     uses.append(self._namespace(namespace))
-                if value is _ABSENT or _is_plain_builtin(value, variable):
+                if value is ABSENT or dynamic.is_plain_builtin(value, variable):
                     continue
             place = f"constant {namespace.get('__name__')}.{variable}"
             for chain in chains:
@@ -272,21 +248,17 @@ class Reach:
                 break
             module = value
             if self._is_installed(vars(module)):
-                if attribute in _DYNAMIC.get(module.__name__, ()):
-                    raise _unknown_reach(user, f"{module.__name__}.{attribute}")
+                dynamic.refuse_member(user, module.__name__, attribute)
                 self._reads_docstrings |= attribute in _READS_DOCSTRINGS
                 break
             binding, place = (
                 (id(vars(module)), attribute),
                 f"constant {module.__name__}.{attribute}",
             )
-            value = self._watch(getattr, module, attribute, _ABSENT)
-            if value is _ABSENT:
+            value = self._watch(getattr, module, attribute, ABSENT)
+            if value is ABSENT:
                 return "nothing"
-        for home, names in _DYNAMIC.items():
-            for name in names:
-                if value is getattr(sys.modules.get(home), name, _ABSENT):
-                    raise _unknown_reach(user, name)
+        dynamic.refuse_value(user, value)
         if isinstance(value, _CODE):
             self._reads_docstrings |= value.__name__ in _READS_DOCSTRINGS
             return self._refer(value)
@@ -300,14 +272,14 @@ class Reach:
         """An installed package is only located. The user's own module is imported."""
         top = statement.module.partition(".")[0]
         try:
-            if not statement.level and top not in sys.modules and top not in _DYNAMIC:
+            if not statement.level and top not in sys.modules and top not in dynamic.MEANS:
                 spec = importlib.util.find_spec(top)
                 if spec and spec.origin:
                     versions = versions_of(top, spec.origin if spec.has_location else None)
                     if versions is not None:
                         self.parts.update(versions)
                         return []
-            loaded = None if statement.level or top in _DYNAMIC else sys.modules.get(top)
+            loaded = None if statement.level or top in dynamic.MEANS else sys.modules.get(top)
             if loaded and self._is_installed(vars(loaded)):
                 return []
             module = __import__(statement.module, namespace, {}, *statement[2:0:-1])
@@ -356,20 +328,3 @@ def _texts(source: object) -> object:
     if not isinstance(source, CodeType):
         return source if isinstance(source, str) else None
     return tuple(c for code in nested_code(source) for c in code.co_consts if isinstance(c, str))
-
-
-def _has_length(container: Sized, length: int) -> bool:
-    return len(container) == length
-
-
-def _is_plain_builtin(value: object, name: str) -> bool:
-    """Not so if the user put it among the builtins."""
-    home = getattr(value, "__module__", type(value).__module__)
-    is_python = home in ("builtins", "io", "_io", "_sitebuiltins")
-    is_data = type(value).__module__ == "builtins" and not callable(value)
-    is_data &= value is not NotImplemented and value is not Ellipsis
-    return is_python and not is_data and name not in _DYNAMIC["builtins"]
-
-
-def _unknown_reach(user: str, means: str) -> Opaque:
-    return Opaque(f"{user} uses {means}, so what it reaches is not known")

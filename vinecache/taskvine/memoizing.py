@@ -122,7 +122,7 @@ class Memoizer:
         return job.plan.outputs[index].name if index < job.own_mounts[1] else RETURN_VALUE
 
     def production(self, job: Job, index: int) -> Production:
-        """A temp is named by its producer. Identical producers share one, and the latest remakes it."""
+        """A temp is named by its producer. Identical ones share it, and the latest remakes it."""
         assert job.key is not None
         output = self.output_key(job, index)
         production = self._productions.get((job.key, output))
