@@ -147,9 +147,9 @@ def watched_tree(
     yield Row(f"{work}, whole command", times["command"], "git status", times["git"], 10)
 
 
-def scale(work: str, whole: Path, tenth: Path, scratch: Path, rounds: int) -> Row:
+def scale(work: str, whole: Path, tenth: Path, scratch: Path) -> Row:
     memory = private_memory(whole, scratch)  # Which also reads it into the page cache.
-    ours = warm_medians({work: partial(call, "blake3", whole, scratch)}, rounds)[work]
+    ours = warm_medians({work: partial(call, "blake3", whole, scratch)}, 3)[work]
     part = warm_medians({"tenth": partial(call, "blake3", tenth, scratch)}, 3)["tenth"]
     return Row(work, ours, "a tenth of them", part, 1 / 12, memory)
 
@@ -194,7 +194,7 @@ def run(scratch: Path) -> Iterable[Row]:
     yield from unindexed_tree(work, many, scratch, {"stock": 3, "dirhash": 2}, note)
     yield from unchanged_tree(many, scratch)
     yield from naming_shapes.shapes(scratch)
-    yield scale("1,000,000 files, no index", million, many, scratch, 1)
-    yield scale("400,000 files in one directory, no index", flat, flat_tenth, scratch, 3)
+    yield scale("1,000,000 files, no index", million, many, scratch)
+    yield scale("400,000 files in one directory, no index", flat, flat_tenth, scratch)
     for removal in [subprocess.Popen(["rm", "-r", path]) for path in (million, flat, flat_tenth)]:
         removal.wait()
