@@ -57,7 +57,9 @@ def test_packing_changes_directories_and_nothing_else(tmp_path, outputs, said):
         if "*" not in said and "$$" not in said
         else None
     )
-    done = shell(scripts.packing_outputs(plain, list(outputs), "stamp", listed=True), folder)
+    script = scripts.Script(plain)
+    script.after.append(scripts.pack_outputs(list(outputs), "stamp", listed=True))
+    done = shell(str(script), folder)
     if expected:
         assert (done.returncode, done.stdout) == (expected.returncode, expected.stdout)
     packed = [int(line) for line in (folder / scripts.PACKED_LIST).read_text().split()]

@@ -15,6 +15,7 @@ from vinecache.taskvine.unpacking import unpack
 def test_names_links_and_executable_bits_survive(tmp_path):
     top = awkward_tree(tmp_path / "tree")
     os.link(top / "tool", top / "sub" / "twin")
+    os.link(top / "lib64", top / "sub" / "twin link", follow_symlinks=False)
     packed = subprocess.check_output(["tar", "cf", "-", "."], cwd=top)
     unpack(io.BytesIO(packed), str(tmp_path / "out"))
     assert survey(tmp_path / "out") == survey(top)
@@ -29,7 +30,7 @@ def test_names_links_and_executable_bits_survive(tmp_path):
         [("up", tarfile.SYMTYPE, ".."), ("up/victim", tarfile.REGTYPE, "")],
         [("link", tarfile.SYMTYPE, "../victim"), ("link", tarfile.REGTYPE, "")],
         [("twin", tarfile.LNKTYPE, "../victim")],
-        [("link", tarfile.SYMTYPE, "../victim"), ("twin", tarfile.LNKTYPE, "link")],
+        [("up", tarfile.SYMTYPE, ".."), ("twin", tarfile.LNKTYPE, "up/victim")],
     ],
 )
 def test_nothing_outside_is_touched(tmp_path, members):

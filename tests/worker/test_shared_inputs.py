@@ -37,6 +37,38 @@ def test_a_forced_write_reaches_no_later_task(cluster, tmp_path, caplog, deliver
             assert "was changed on a worker" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "before",
+    [
+        "mv in moved && cd moved",
+        "cd in; IFS=-; set -e",
+        "cd in; head -c 2000 /dev/zero",
+        "cd in; exec",
+    ],
+)
+def test_nothing_that_a_task_does_first_hides_its_write(cluster, tmp_path, before):
+    with cluster.run() as run:
+        tree = run.m.declare_file(write(tmp_path / "tree" / "file", "clean\n").parent, cache=True)
+        run.see(tree, f"{before}; {FORCE.format('file')}")
+        assert run.see(tree, "cat in/file") == "clean\n"
+
+
+def test_a_library_gets_what_was_declared_after_a_forced_write(cluster, tmp_path):
+    def read():
+        with open(os.environ["DATA"]) as stream:
+            return stream.readline()
+
+    with cluster.run() as run:
+        file = run.m.declare_file(write(tmp_path / "small", "clean\n"), cache=True)
+        run.see(file, FORCE.format("in"))
+        library = run.m.create_library_from_functions(
+            "reader", read, add_env=False, init_command="DATA=$PWD/in"
+        )
+        library.add_input(file, "in")
+        run.m.install_library(library)
+        assert run.finish(vine.FunctionCall("reader", "read")).output == "clean\n"
+
+
 def test_a_forced_write_reaches_no_task_that_runs_meanwhile(cluster, tmp_path):
     started, written = tmp_path / "started", tmp_path / "written"
     reading = f"touch {started}; until test -e {written}; do sleep 0.02; done; head -n 1 in"
@@ -81,14 +113,15 @@ def test_a_minitask_keeps_nothing_that_it_made_from_a_changed_input(cluster, tmp
         made = run.m.declare_minitask(first_line, "out", cache="forever")
         task = run.finish(run.task("cat in", {"in": made}))
         assert not task.successful()
-        assert "the shared input ./in was changed" in task.std_output
+        assert "was changed on the worker" in task.std_output
 
 
 def test_what_a_task_may_do_with_a_shared_input_costs_no_second_run(cluster, tmp_path, caplog):
     runs = tmp_path / "runs"
     command = (
         f"echo >> {runs}; chmod +x tool && ./tool && sed -i s/clean/own/ large tree/file && "
-        "echo new > tree/added && head -qn 1 large tree/file host/guest; rm tool; exit 7"
+        "echo new > tree/added && ln tree/added twin && mv own tree/ && "
+        "head -qn 1 large tree/file host/guest; rm tool; exit 7"
     )
     with cluster.run() as run:
         write(tmp_path / "host" / "other", "")
@@ -97,6 +130,7 @@ def test_what_a_task_may_do_with_a_shared_input_costs_no_second_run(cluster, tmp
             "large": run.m.declare_file(write(tmp_path / "large", bulky("clean")), cache=True),
             "tree": run.m.declare_file(write(tmp_path / "tree" / "file", "clean\n").parent, True),
             "host": run.m.declare_file(tmp_path / "host", cache=True),
+            "own": run.m.declare_buffer("uncached"),
             "host/guest": run.m.declare_buffer("guest\n"),
         }
         tasks = [run.task(command, inputs) for _ in range(4)]

@@ -17,7 +17,7 @@ from vinecache.service.receiving import persist, receive_file
 from vinecache.store.store import Missing, Store
 
 
-class Delivery(NamedTuple):
+class Fetched(NamedTuple):
     reused: int
     downloaded: int = 0
     lacked: str = ""  # For people. Empty if the node had it all.
@@ -27,17 +27,17 @@ def fetch(name: Cachename, remote: Remote, store: Store, sources: Sequence[Store
     """Afterwards the store has the name. `sources` are other stores on this node."""
     with store.exclusive(name), ExitStack() as admission:
         fetcher = _Fetcher(name, remote, store, sources, admission)
-        delivery = fetcher.from_this_node()
-        if delivery is None:
+        fetched = fetcher.from_this_node()
+        if fetched is None:
             try:
-                delivery = fetcher.from_elsewhere()
+                fetched = fetcher.from_elsewhere()
             except Missing:  # Damage came to light at the last moment, and has been removed.
                 admission.close()
-                delivery = fetcher.from_elsewhere()
+                fetched = fetcher.from_elsewhere()
         with suppress(VinecacheError):  # The bytes are here and right, whatever the service does.
             if name.kind in ("url", "task") and (content := store.resolve(name)):
                 remote.report_digest(name, content)
-            remote.report_delivery(name, *delivery, store=fetcher.store_id)
+            remote.report_delivery(name, *fetched, store=fetcher.store_id)
 
 
 class _Fetcher:
@@ -53,19 +53,19 @@ class _Fetcher:
         self._admission = admission
         self.store_id = digest_of("blake3", os.fsencode(store.root)).hex()[:16]
 
-    def from_this_node(self) -> Delivery | None:
+    def from_this_node(self) -> Fetched | None:
         name, store = self._name, self._store
         here = store.has(name) or any(store.take(name, source) for source in self._sources)
         record = store.record(name) if here or self._copy_twin() else None
-        return Delivery(record.size) if record else None
+        return Fetched(record.size) if record else None
 
-    def from_elsewhere(self) -> Delivery:
+    def from_elsewhere(self) -> Fetched:
         description = persist(lambda: self._remote.describe(self._name))
-        delivery = self._as_described(description)
+        fetched = self._as_described(description)
         self._store.folders.records.note_source(self._name, description.source)
-        return delivery
+        return fetched
 
-    def _as_described(self, description: Description) -> Delivery:
+    def _as_described(self, description: Description) -> Fetched:
         if self._name.kind == "dir":
             return self._tree(description)
         if description.origin and self._name.kind == "file":
@@ -78,7 +78,7 @@ class _Fetcher:
             return self._download(description)
         moved = receive_file(self._name, size, self._remote, self._store)
         resumed = max((size or 0) - moved, 0)
-        return Delivery(resumed, lacked="the end of the file" if resumed else "the file")
+        return Fetched(resumed, lacked="the end of the file" if resumed else "the file")
 
     def _copy_twin(self) -> bool:
         """The same bytes with the other executable bit need no network."""
@@ -98,7 +98,7 @@ class _Fetcher:
     def _be_admitted(self) -> None:
         self._admission.enter_context(self._remote.admitted(self._name, self.store_id))
 
-    def _download(self, description: Description) -> Delivery:
+    def _download(self, description: Description) -> Fetched:
         from vinecache.naming.origins.download import download
         from vinecache.naming.origins.origin import Origin, local_path
 
@@ -111,9 +111,9 @@ class _Fetcher:
         with self._store.scratch_file(description.size) as stream:
             content = download(origin, stream, name.basis if name.kind == "file" else "blake3")
             self._store.add_scratch(stream, content.with_executable(name.executable), alias=name)
-            return Delivery(0, stream.tell(), "the URL's content")
+            return Fetched(0, stream.tell(), "the URL's content")
 
-    def _tree(self, description: Description) -> Delivery:
+    def _tree(self, description: Description) -> Fetched:
         name, remote, store = self._name, self._remote, self._store
         size = description.size or 0
         with ExitStack() as stack:
@@ -131,7 +131,7 @@ class _Fetcher:
                         receive_file(member, None, remote, store, name)
             assembly.finish()
         note = f"{lacked:,} of the tree's {tree.files:,} files" if lacked else ""
-        return Delivery(size - lacked_bytes, lacked=note)
+        return Fetched(size - lacked_bytes, lacked=note)
 
     def _one_tree_at_a_time(self) -> AbstractContextManager[None]:
         """Trees may share small files, and a lock for each would cost more than the file."""

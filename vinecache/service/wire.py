@@ -11,6 +11,7 @@ FEATURE = "vinecache-1"  # Our workers offer it; tasks with pulled inputs requir
 MARKER = "vinecache-marker-1"  # Seeded by our workers, so that a manager can count them.
 TICKET_PREFIX = "vinecache-ticket-"  # The rest is random: TaskVine's peer port serves by name.
 HOOK_VARIABLE = "VINECACHE_HOOK"  # The hook's path, for minitasks and the probe.
+WRONG_SUFFIX = ".wrong"  # Beside an entry that tasks may have got with other bytes.
 SCHEME = "vinecache://"
 
 

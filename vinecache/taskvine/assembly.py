@@ -31,7 +31,7 @@ class Assembler:
         if library and library.deliveries is None:
             self._install(library, pull, pull_pool)
         shell = not job.needs_library  # A call's command is the name of a function.
-        command, mounted = self._depot.mount(plan, job.sources, pull, shell, not job.remakes)
+        script, mounted = self._depot.mount(plan, job.sources, pull, shell, not job.remakes)
         native, deliveries = self._with_inputs(
             job.settings, plan, [*mounted, *job.given], pull_pool
         )
@@ -41,8 +41,8 @@ class Assembler:
         if job.remakes:
             outputs = [mount for mount in outputs if isinstance(mount.file, TempFile)]
         if outputs:
-            command, job.landings = self._outputs.attach(native, outputs, command, shell)
-        if shell and command != plan.command:
+            job.landings = self._outputs.attach(native, outputs, script, shell)
+        if shell and (command := str(script)) != plan.command:
             native.set_command(command)
         job.anchors = tuple([one.anchor for one in deliveries if one.anchor])
         # TaskVine itself removes a task's own uncached inputs.
@@ -71,9 +71,10 @@ class Assembler:
 
     def _install(self, library: Library, pull: bool, pull_pool: bool) -> None:
         assert library.sources is not None
-        command, mounted = self._depot.mount(library.plan, library.sources, pull, ends=False)
+        script, mounted = self._depot.mount(library.plan, library.sources, pull, library=True)
+        script.after.clear()  # It never ends, and the worker adds arguments to its command.
         native, deliveries = self._with_inputs(library.task._task, library.plan, mounted, pull_pool)
-        native.set_command(command)
+        native.set_command(str(script))
         native.install_as_library(address_of(self._vine), library.name)
         library.deliveries = deliveries
         self._depot.hold(deliveries)

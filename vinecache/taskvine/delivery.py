@@ -32,6 +32,7 @@ class Delivery:
     parts: tuple[Mounted, ...] = ()
     is_part = False
     was_mounted = False
+    guarded: Source | None = None  # What it delivers, if tasks check it for damage.
     spread: "Delivery | None" = None  # Its pack, which stays on workers for those that come later.
     temp = False  # It is lost if the workers that hold it leave.
     anchor: Unlinker | None = None  # Its staged file.

@@ -113,19 +113,20 @@ class Depot:
         pull: bool,
         shell: bool = True,
         checked_after: bool = False,
-        ends: bool = True,
-    ) -> tuple[str, list[Mounted]]:
-        """The command and mounts that give a task these inputs.
+        library: bool = False,
+    ) -> tuple[scripts.Script, list[Mounted]]:
+        """The script and mounts that give a task these inputs.
 
         With `checked_after`, nothing is kept unless its steady files have stayed as they were.
-        A library never `ends`, and the worker adds arguments to its command.
         """
         mounted: list[Mounted] = []
         borrowed, shared = [], []
         for (file, name, flags, _), source in zip(plan.inputs, sources, strict=True):
-            if source.level and self._spoiled and source.name in self._spoiled:
-                source = source._replace(level=Level.TASK)
             several_users = file.users > 1 or source.name in self._levels
+            # Nobody would hear of it if a library's guard found that a task had changed the file.
+            apart = library and several_users and not (source.production or needs_route(source))
+            if source.level and (apart or source.name in self._spoiled):
+                source = source._replace(level=Level.TASK)
             unchecked = checked_after and source.steady
             delivery = push.unnamed(source) if unchecked else self._deliver(source, pull)
             if flags & cvine.VINE_FIXED_LOCATION and (made := _as_produced(source)):
@@ -140,23 +141,29 @@ class Depot:
                     borrowed.append(name)
                 # A small file or a temp that only one task has had concerns no other.
                 if delivery.fallible or delivery.was_mounted or several_users:
-                    shared.append(mounted[-1])
+                    delivery.guarded = source
+                    shared.append(delivery)
             delivery.was_mounted = True
             source.file.size = source.size or source.file.size
-        command = scripts.with_private_copies(plan.in_contexts(), borrowed)
+        script = scripts.Script(plan.in_contexts())
+        if borrowed:
+            script.before.append(scripts.private_copies(borrowed))
         if shared:
-            command = guarding.guarded(command, shared, mounted, self._pusher, ends)
-        return command, mounted
+            mounted += guarding.guard(script, shared, self._pusher)
+        return script, mounted
 
-    def stop_sharing(self, source: Source, had: Sequence[Delivery]) -> None:
-        """Each task gets a copy of its own from now on. One with these deliveries saw damage."""
+    def stop_sharing(self, damaged: Delivery) -> None:
+        """Each task gets a copy of its own from now on."""
+        source = damaged.guarded
+        assert source is not None
         self._spoiled.add(source.name)
-        made, names = source.production, {one.native.name for one in had}
-        if made and made.native and made.native.name in names and not made.packed:
+        made, remedy = source.production, ""
+        if made and made.native and made.native.name == damaged.native.name:
             made.native = None  # Workers keep the damaged one, by which running tasks find out.
+            remedy = " It is made again."
         self._explain(
-            f"{source.file.label} was changed on a worker, so the tasks that had it run again, "
-            "each with its own copy. A task should write only to inputs that are uncached"
+            f"{source.file.label} was changed on a worker.{remedy} The tasks that had it run "
+            "again, each with its own copy. A task should write only to inputs that are uncached"
         )
 
     def _deliver(self, source: Source, pull: bool) -> Delivery:
@@ -189,8 +196,8 @@ class Depot:
         if isinstance(name, Unnameable) and file.level > Level.WORKFLOW:
             self._explain(f"{file.label} is kept for this workflow only: {name.reason}")
         if isinstance(file, MinitaskFile):
-            command, parts = self.mount(file.plan, source.parts, pull)
-            body = scripts.build(command, file.output)
+            script, parts = self.mount(file.plan, source.parts, pull)
+            body = scripts.build(str(script), file.output)
             return by_minitask(source, body, parts, file.plan.environment, doubtful=True)
         if name is None:
             return push.unnamed(source)

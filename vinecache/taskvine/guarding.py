@@ -3,81 +3,66 @@
 Read-only modes stop neither root nor `chmod`. But on our workers a checked file has an old mtime,
 that of the hook, which any write moves and a shell can compare without starting a process. A temp
 has no name to be checked against, and is compared with the time at which its worker got it.
+
+The worker's own copy is looked at: it has the same inodes, and no task moves or adds to it.
 """
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from shlex import quote
 
-from ndcctools.taskvine import cvine
-
 from vinecache.naming.names import one_off_name
-from vinecache.taskvine.delivery import Mounted
-from vinecache.taskvine.outputs import ancestors
+from vinecache.service.wire import WRONG_SUFFIX
+from vinecache.taskvine.delivery import Delivery, Mounted
 from vinecache.taskvine.push import Pusher
-from vinecache.taskvine.scripts import HOOK, SYSTEM_TOOLS, finally_run
+from vinecache.taskvine.scripts import HOOK, SYSTEM_TOOLS, Script
 
 EXIT_SPOILED = 199
-_SCRIPT = ".vinecache-guard"
+_FILE = ".vinecache-guard"
 _LONGEST_INLINE = 16_000  # Linux allows a command 128 KiB.
 _REPORT = "\nvinecache: the shared input %s was changed on the worker\n"
-_IS_NEW = f'test "$vinecache_f" -nt {HOOK}'
+_COMPLAIN = f'vinecache_s=1 && printf {quote(_REPORT)} "$vinecache_e"'
+_PATH = '"../cache/$vinecache_e"'
+_IS_NEW = f"test {_PATH} -nt {HOOK}"
 
 
-def guarded(
-    command: str, shared: list[Mounted], mounted: list[Mounted], pusher: Pusher, ends: bool
-) -> str:
-    """Check shared files before the command, and all shared inputs once it `ends`.
+def guard(script: Script, shared: Sequence[Delivery], pusher: Pusher) -> list[Mounted]:
+    """Check shared files before the command, and all shared inputs after it. Gives more mounts.
 
-    Trees are walked only then: what was done to them earlier shows as well. May add a mount.
+    Trees are walked only at the end: what was done to them earlier shows then as well.
     """
-    # In a tree that another input is mounted into, that input would look like damage.
-    places = Counter(one.name for one in mounted)
-    places.update([".", *{folder for name in places for folder in ancestors(name)}])
-    shared = [one for one in shared if places[one.name] == 1 and one.name != "."]
-    sealed = [one for one in shared if not one.delivery.temp]
-    natives = (one.delivery.native for one in sealed)
-    script = _define_check(sealed, [one for one in shared if one.delivery.temp])
-    script += _verify([one.name for one in natives if one.kind != cvine.VINE_MINI_TASK])
-    if len(script) > _LONGEST_INLINE:
-        mounted.append(Mounted(pusher.private(os.fsencode(script), one_off_name()), _SCRIPT))
-        script = f". ./{_SCRIPT}\n"
-    if ends:
-        command = finally_run(command, f"vinecache_check -e || s={EXIT_SPOILED}")
-    return f"{script}vinecache_check -f || exit {EXIT_SPOILED}\n{command}"
+    sealed = " ".join({one.native.name: None for one in shared if not one.temp})
+    temps = " ".join({one.native.name: None for one in shared if one.temp})
+    steps = f"{_check_sealed(sealed) if sealed else ''}{_check_temps(temps) if temps else ''}"
+    definition = f'vinecache_check() {{ vinecache_s=0; {steps}return "$vinecache_s"; }}'
+    mounts = []
+    if len(definition) > _LONGEST_INLINE:
+        mounts.append(Mounted(pusher.private(os.fsencode(definition), one_off_name()), _FILE))
+        definition = f". ./{_FILE}"
+    script.before.insert(0, f"{definition}; vinecache_check start || exit {EXIT_SPOILED}")
+    script.after.append(f"vinecache_check end || s={EXIT_SPOILED}")
+    return mounts
 
 
-def spoiled_mounts(stdout: str, mounts: Iterable[str]) -> list[str]:
-    return [name for name in mounts if _REPORT % f"./{name}" in stdout]
+def reported(stdout: str, deliveries: Iterable[Delivery]) -> list[Delivery]:
+    return [one for one in deliveries if _REPORT % one.native.name in stdout]
 
 
-def _define_check(sealed: Sequence[Mounted], temps: Sequence[Mounted]) -> str:
-    """A file with one link is the task's own, as after `sed -i`."""
-    written = f'$({SYSTEM_TOOLS}; find "$vinecache_f" -type f -links +1 -newer {HOOK} 2> /dev/null)'
-    report = f"vinecache_s=1 && printf {quote(_REPORT)}"
-    steps = ["vinecache_s=0"]
-    if sealed:
-        paths = " ".join(quote(f"./{one.name}") for one in sealed)
-        steps.append(
-            f'test -z {HOOK} || for vinecache_f in {paths}; do test $1 "$vinecache_f" && '
-            f'{_IS_NEW} && test -n "{written}" && {report} "$vinecache_f"; done'
-        )
-    if temps:
-        pairs = " ".join(f"{one.delivery.native.name} {quote(f'./{one.name}')}" for one in temps)
-        steps.append(
-            f"set -- {pairs}; while test $# != 0; do test -e ../cache/$1.meta && "
-            f'test ../cache/$1 -nt ../cache/$1.meta && {report} "$2"; shift 2; done'
-        )
-    return f"vinecache_check() {{ {'; '.join(steps)}; return $vinecache_s; }}\n"
-
-
-def _verify(entries: Sequence[str]) -> str:
-    """If one has come by push or from a peer, wait until the launcher has hashed those that did."""
-    if not entries:
-        return ""
+def _check_sealed(entries: str) -> str:
+    """At the start, the launcher first hashes what has come by push or from a peer."""
+    verify = f'echo "$@" | ({SYSTEM_TOOLS}; xargs -s 16000 {HOOK} verify)'
+    written = f"$({SYSTEM_TOOLS}; find {_PATH} -type f -newer {HOOK} 2> /dev/null)"
     return (
-        f"set -- {' '.join(entries)}; test -z {HOOK} || for vinecache_f; do "
-        f'vinecache_f=../cache/$vinecache_f; test -f "$vinecache_f" && {_IS_NEW} && '
-        f'{{ echo "$@" | ({SYSTEM_TOOLS}; xargs -s 16000 {HOOK} verify); break; }}; done; set --\n'
+        f'test -z {HOOK} || {{ vinecache_t=$1; set -- {entries}; test "$vinecache_t" = end || '
+        f"for vinecache_e; do test -f {_PATH} && {_IS_NEW} && {{ {verify}; break; }}; done; "
+        f'for vinecache_e; do if test -d {_PATH}; then test "$vinecache_t" = end && '
+        f'test -n "{written}"; else {_IS_NEW} || test -e {_PATH}{WRONG_SUFFIX}; fi && '
+        f"{_COMPLAIN}; done; }}; "
+    )
+
+
+def _check_temps(entries: str) -> str:
+    return (
+        f"for vinecache_e in {entries}; do test -e {_PATH}.meta && "
+        f"test {_PATH} -nt {_PATH}.meta && {_COMPLAIN}; done; "
     )

@@ -39,11 +39,11 @@ class Outputs:
         self.peer_transfers = True
 
     def attach(
-        self, task: NativeTask, mounts: list[Mount], command: str, shell: bool
-    ) -> tuple[str, tuple[Landing, ...]]:
-        """Add the outputs to the task. Returns its command, which now packs directories."""
+        self, task: NativeTask, mounts: list[Mount], script: scripts.Script, shell: bool
+    ) -> tuple[Landing, ...]:
+        """Add the outputs to the task, and have its script pack those that are directories."""
         landings, packable, listed = [], [], False
-        folders = {folder for mount in mounts for folder in ancestors(mount.name)} | {"."}
+        folders = {folder for mount in mounts for folder in _ancestors(mount.name)} | {"."}
         for mount in mounts:
             file, position = mount.file, -1
             may_be_tree = not (file.internal or isinstance(file, BufferFile))
@@ -60,8 +60,8 @@ class Outputs:
             landings.append(Landing(None, _arriving(path, Level.TASK), path))
             task.add_output(landings[-1].native, scripts.PACKED_LIST)
         if packable:
-            command = scripts.packing_outputs(command, packable, self._stamp, listed)
-        return command, tuple(landings)
+            script.after.append(scripts.pack_outputs(packable, self._stamp, listed))
+        return tuple(landings)
 
     def _landing(self, mount: Mount, position: int) -> Landing:
         file = mount.file
@@ -84,7 +84,7 @@ class Outputs:
         if isinstance(file, PathFile):
             if file.internal or mount.flags & cvine.VINE_WATCH or is_device(file.path):
                 return file.path
-            nearest = next(path for path in ancestors(file.place) if os.path.isdir(path))
+            nearest = next(path for path in _ancestors(file.place) if os.path.isdir(path))
             if os.stat(nearest).st_dev != self._device and os.access(nearest, os.W_OK):
                 folder = nearest
         return f"{folder}/.{one_off_name()}"
@@ -163,7 +163,7 @@ def _arriving(path: str, level: Level) -> NativeFile:
     return NativeFile(cvine.VINE_FILE, path, one_off_name(), level, flags=cvine.VINE_PEER_NOSHARE)
 
 
-def ancestors(path: str) -> Iterator[str]:
+def _ancestors(path: str) -> Iterator[str]:
     """Of a normalised path, nearest first."""
     while "/" in path and path != "/":
         yield (path := path.rpartition("/")[0] or "/")

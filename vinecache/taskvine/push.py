@@ -23,6 +23,7 @@ from vinecache.taskvine.native import NativeFile
 from vinecache.taskvine.sources import Source
 
 SMALL_BYTES = 64 * 1024  # Up to this size, a private copy is pushed, whatever the route.
+_BUFFER = 1 << 16  # Given a size, `open` makes fewer system calls.
 
 
 def unnamed(source: Source) -> Delivery:
@@ -59,7 +60,7 @@ class Pusher:
         staged = self._staged.get((content, mode))
         if staged is None:
             staged = Unlinker(self.new_path())
-            with open(staged.path, "xb") as stream:
+            with open(staged.path, "xb", buffering=_BUFFER) as stream:
                 os.fchmod(stream.fileno(), mode)
                 write(stream)
             self._staged[content, mode] = staged
@@ -140,7 +141,7 @@ def _pushed(staged: Unlinker, name: str, level: Level, flags: int, size: int) ->
 def _bytes_of(source: Source) -> bytes:
     if source.data is not None:
         return source.data
-    with open(source.path, "rb") as stream:
+    with open(source.path, "rb", buffering=0) as stream:
         data = stream.read(source.size + 1)
     assert isinstance(source.name, Cachename)
     if digest_of(source.name.basis, data).hex() != source.name.hex:

@@ -15,7 +15,7 @@ from vinecache.naming.names import Cachename
 from vinecache.service.child import Failure
 from vinecache.service.wire import Level
 from vinecache.taskvine import guarding
-from vinecache.taskvine.delivery import Delivery, wire_name
+from vinecache.taskvine.delivery import Delivery
 from vinecache.taskvine.file import UrlFile
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.native import NativeTask
@@ -120,18 +120,17 @@ class Recovery:
         stopped = cvine.vine_task_get_exit_code(returned) == guarding.EXIT_SPOILED
         if not stopped or job.renames >= MAX_RENAMES:
             return False
-        inputs = zip(job.plan.inputs, job.sources, strict=True)
-        sources = {mount.name: source for mount, source in inputs}
-        mounts = guarding.spoiled_mounts(cvine.vine_task_get_stdout(returned) or "", sources)
-        for mount in mounts:
-            self._dispatcher.depot.stop_sharing(sources[mount], job.deliveries)
-        # Tasks that wait for a spoiled tree would run to their end before they noticed.
-        spoiled = {wire_name(sources[mount]) for mount in mounts}
-        for delivery in job.deliveries:
-            if delivery.native.name in spoiled:
-                for user in self._withdraw_users(delivery):
-                    self._dispatcher.requeue(user)
-        return bool(mounts)
+        guarded = [delivery for delivery in job.deliveries if delivery.guarded]
+        stdout = cvine.vine_task_get_stdout(returned) or ""
+        spoiled = guarding.reported(stdout, guarded)
+        if not spoiled and not job.renames:  # TaskVine ends the output at its first NUL.
+            spoiled = guarded
+        for delivery in spoiled:
+            self._dispatcher.depot.stop_sharing(delivery)
+            # Tasks that wait for a spoiled tree would run to their end before they noticed.
+            for user in self._withdraw_users(delivery):
+                self._dispatcher.requeue(user)
+        return bool(spoiled)
 
     def _apply(self, report: Failure, delivery: Delivery) -> None:
         if report.kind != "crowded":

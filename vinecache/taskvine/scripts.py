@@ -62,37 +62,50 @@ def writable(body: str) -> str:
     return f"({body}\n) && chmod -R u+w {PRODUCT}"
 
 
-def with_private_copies(command: str, mounts: Sequence[str]) -> str:
+def private_copies(mounts: Sequence[str]) -> str:
     """Swap shared, read-only inputs for the task's own copies, unless they are huge."""
-    if not mounts:
-        return command
     paths = " ".join(quote(f"./{name}") for name in mounts)
     return (
         f'({SYSTEM_TOOLS}; for f in {paths}; do set -- $(du -sk "$f"); '
         f'test "$1" -gt {PRIVATE_COPY_KIB} || {{ cp -RPp "$f" {RAW} && chmod -R u+w {RAW} '
-        f'&& rm -rf "$f" && mv {RAW} "$f"; }} || exit; done) || exit\n{command}'
+        f'&& rm -rf "$f" && mv {RAW} "$f"; }} || exit; done) || exit'
     )
 
 
-def packing_outputs(command: str, mounts: Sequence[str], stamp: str, listed: bool) -> str:
+def pack_outputs(mounts: Sequence[str], stamp: str, listed: bool) -> str:
     """Turn each output that is a directory into one file: the `stamp` on a line, then a tar.
 
     TaskVine's own transfer of a directory mangles names and follows links. If `listed`,
     PACKED_LIST gets the position in `mounts` of each output that was packed.
     """
     paths = " ".join(quote(f"./{name}") for name in mounts)
-    note = f"echo $n >> {PACKED_LIST}" if listed else ":"
-    return finally_run(
-        command,
+    note = f'echo "$n" >> {PACKED_LIST}' if listed else ":"
+    return (
         f"n=0; {f': > {PACKED_LIST}; ' if listed else ''}"
         f'for f in {paths}; do test -d "$f" && (echo {stamp} && cd "$f" && tar cf - .) > {RAW} '
-        f'&& mv "$f" {RAW}-$n && mv {RAW} "$f" && {note}; n=$((n + 1)); done',
+        f'&& mv "$f" "{RAW}-$n" && mv {RAW} "$f" && {note}; n=$((n + 1)); done'
     )
 
 
-def finally_run(command: str, steps: str) -> str:
-    """However the command ends, run the steps in the sandbox. They may change its status, `s`."""
-    finish = f's=$?; set +eu; cd "$vinecache_sandbox" || exit $s; {SYSTEM_TOOLS}; {steps}; exit $s'
-    if _MAY_DROP_THE_TRAP.search(command):  # Only then is a subshell worth its fork.
-        command = f"(eval {quote(command)})"
-    return f"vinecache_sandbox=$PWD; trap {quote(finish)} EXIT\n{command}"
+class Script:
+    """A user's command with our steps around it."""
+
+    __slots__ = ("after", "before", "command")
+
+    def __init__(self, command: str) -> None:
+        self.command = command
+        self.before: list[str] = []
+        self.after: list[str] = []  # Run in the sandbox however it ends. `s` is its status.
+
+    def __str__(self) -> str:
+        if not self.after:
+            return "\n".join([*self.before, self.command])
+        finish = (
+            '{ s=$?; set +eux; } 2> /dev/null; cd "$vinecache_sandbox" || exit "$s"; '
+            f'{SYSTEM_TOOLS}; {"; ".join(self.after)}; exit "$s"'
+        )
+        command = self.command
+        if _MAY_DROP_THE_TRAP.search(command):  # Only then is a subshell worth its fork.
+            command = f"trap : TERM; (eval {quote(command)})"  # We outlast its `kill 0`.
+        trap = f"vinecache_sandbox=$PWD; trap {quote(finish)} EXIT"
+        return "\n".join([*self.before, trap, command])

@@ -31,8 +31,9 @@ def unpack(stream: BinaryIO, destination: str) -> None:
                     folders.add(name)
                 elif member.issym():
                     os.symlink(member.linkname, path)
+                    files.add(name)
                 elif member.islnk():
-                    os.link(f"{destination}/{linked}", path)
+                    os.link(f"{destination}/{linked}", path, follow_symlinks=False)
                 elif content := pack.extractfile(member):  # FIFOs and devices hold no result.
                     with open(os.open(path, CREATE, mode | stat.S_IWUSR), "wb") as file:
                         shutil.copyfileobj(content, file)

@@ -14,12 +14,12 @@ from watchdog.observers.inotify_c import InotifyConstants, inotify_add_watch, in
 
 from vinecache.errors import ChangedError, VinecacheError
 from vinecache.naming.names import Cachename
-from vinecache.service.wire import Entry, Level, Ticket
+from vinecache.service.wire import WRONG_SUFFIX, Entry, Level, Ticket
 from vinecache.store.objects import SEAL_NS
 from vinecache.store.records import is_content
 from vinecache.store.scratch import remove
 from vinecache_worker import processes
-from vinecache_worker.delivery import Delivery
+from vinecache_worker.courier import Courier
 from vinecache_worker.node import Run
 from vinecache_worker.verifying import verify
 from vinecache_worker.workspace import parse_entry
@@ -37,8 +37,8 @@ class Arrival(NamedTuple):
 
 
 class Adopter:
-    def __init__(self, run: Run, delivery: Delivery) -> None:
-        self._run, self._workspace, self._delivery = run, run.workspace, delivery
+    def __init__(self, run: Run, courier: Courier) -> None:
+        self._run, self._workspace, self._courier = run, run.workspace, courier
         self._arrivals: queue.SimpleQueue[Arrival | None] = queue.SimpleQueue()
         self._seen: dict[Entry, int] = {}  # Inodes.
 
@@ -104,7 +104,7 @@ class Adopter:
         entry, held, ticket = arrival
         content: Cachename | None = entry.name
         if not is_content(entry.name):
-            content = self._delivery.remote(ticket).digest_of(entry.name) if ticket else None
+            content = self._courier.remote(ticket).digest_of(entry.name) if ticket else None
         if content is None:
             return
         path = f"{self._workspace.cache}/{entry}"
@@ -115,8 +115,7 @@ class Adopter:
             self._replace(entry, path)
 
     def _replace(self, entry: Entry, path: str) -> None:
-        """Give later tasks the right bytes, if the service has them."""
+        """For function calls, which have no guard: the right bytes, if the service has them."""
         if ticket := self._workspace.ticket():
-            # Running tasks tell a shared file from one of their own by its number of links.
-            os.link(path, f"{self._workspace.cache}/wrong-{os.urandom(8).hex()}")
-            self._delivery.fetch(entry, path, self._delivery.remote(ticket))
+            os.close(os.open(path + WRONG_SUFFIX, os.O_CREAT, 0o400))
+            self._courier.fetch(entry, path, self._courier.remote(ticket))

@@ -15,7 +15,7 @@ from vinecache.store.scratch import remove
 from vinecache.store.sizes import nearest_existing
 from vinecache_worker import processes
 from vinecache_worker.arguments import Invocation
-from vinecache_worker.delivery import Delivery
+from vinecache_worker.courier import Courier
 from vinecache_worker.hook_server import Answer, HookServer
 from vinecache_worker.manager_host import manager_host
 from vinecache_worker.node import Run, clear_abandoned_runs
@@ -91,7 +91,7 @@ class Supervisor:
         self._launcher = os.getppid()
         self._selector = selectors.PollSelector()
         self._hook = HookServer(run.path, self._selector, self._prepare)
-        self._delivery = Delivery(run, self._host)
+        self._courier = Courier(run, self._host)
         self._hosts: dict[str, str] = {}
         # vine_worker makes transfer/ when it connects, and removes it when the manager has gone.
         self._transfer: int | None = None
@@ -118,7 +118,7 @@ class Supervisor:
     def _adopt(self, stopped: int) -> None:
         from vinecache_worker.adoption import Adopter
 
-        Adopter(self._run, self._delivery).run_until_told(stopped)
+        Adopter(self._run, self._courier).run_until_told(stopped)
 
     def _listen_for_signals(self) -> None:
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -204,7 +204,7 @@ class Supervisor:
         with contextlib.suppress(VinecacheError, OSError):
             if not self._hosts and (ticket := self._run.workspace.ticket()) and not ticket.host:
                 self._host(ticket)
-        return partial(self._delivery.answer, folder, arguments)
+        return partial(self._courier.answer, folder, arguments)
 
 
 def _is_at(descriptor: int, path: str) -> bool:

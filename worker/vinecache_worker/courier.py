@@ -16,6 +16,7 @@ from vinecache.store.scratch import remove
 from vinecache.store.store import Missing, Store
 from vinecache_worker.node import Run
 from vinecache_worker.verifying import verify
+from vinecache_worker.workspace import parse_entry
 
 if TYPE_CHECKING:
     from vinecache.service.client import Remote
@@ -25,7 +26,7 @@ _ATTEMPTS = 3  # Damage may show only after a fetch, and a full disk can be empt
 _USAGE = "usage: probe TICKET_FILE | restore ENTRY DEST | keep ENTRY PATH | verify ENTRY..."
 
 
-class Delivery:
+class Courier:
     def __init__(self, run: Run, manager_host: Callable[[Ticket], str]) -> None:
         self._run = run
         self._manager_host = manager_host
@@ -44,8 +45,8 @@ class Delivery:
                 case ["keep", entry, path]:
                     return self.keep(Entry.parse(entry), os.path.join(folder, path))
                 case ["verify", *entries]:
-                    for entry in entries:
-                        self.verify(Entry.parse(entry))
+                    for named in filter(None, map(parse_entry, entries)):
+                        self.verify(named)
                 case _:
                     return 2, _USAGE
         except (VinecacheError, OSError) as error:
@@ -138,11 +139,12 @@ class Delivery:
         if not (ticket := self._run.workspace.ticket()):
             return None
         remote = self.remote(ticket)
-        if content := remote.digest_of(name):
-            return content
-        # The peer had this URL from an earlier run. One download tells every node what it holds.
-        with contextlib.suppress(Crowded):
-            fetch(name, remote, stores[entry.level], list(stores.values()))
+        for _ in range(_ATTEMPTS):
+            if (content := remote.digest_of(name)) or name.kind != "url":
+                return content
+            # The peer had it from an earlier run. One download tells every node what it holds.
+            with contextlib.suppress(Crowded):
+                fetch(name, remote, stores[entry.level], list(stores.values()))
         return remote.digest_of(name)
 
     def keep(self, entry: Entry, path: str) -> tuple[int, str]:
