@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -66,6 +67,24 @@ def test_packing_changes_directories_and_nothing_else(tmp_path, outputs, said):
     assert packed == [index for index, is_tree in enumerate(outputs.values()) if is_tree]
     for name, is_tree in outputs.items():
         assert (folder / name).read_bytes().startswith(b"stamp\n" if is_tree else b"content")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "trap 'echo bye; exit 3' TERM; kill $$; echo unreached",
+        "test() { echo mine; }; cd() { :; }; test",
+        "exec echo replaced",
+        "set -eu; IFS=n; cd /; false",
+        "echo $0 $# # and a comment",
+    ],
+)
+def test_our_steps_change_nothing_about_a_command(tmp_path, command):
+    script = scripts.Script(command)
+    script.after.append("test -d . && : > finished")
+    plain, wrapped = shell(command, tmp_path), shell(str(script), tmp_path)
+    assert (wrapped.returncode, wrapped.stdout) == (plain.returncode, plain.stdout)
+    assert (tmp_path / "finished").exists()
 
 
 @settings(max_examples=30)

@@ -15,7 +15,9 @@ PRIVATE_COPY_KIB = 64 * 1024
 
 HOOK = f'"${HOOK_VARIABLE}"'
 SYSTEM_TOOLS = 'PATH="$PATH:/usr/bin:/bin"'  # The task may have set its own PATH.
-_MAY_DROP_THE_TRAP = re.compile(r"\b(exec|trap|source|eval|alias)\b|(^|[\s;&|({])\.\s")
+_MAY_UPSET_THE_TRAP = re.compile(
+    r"\b(exec|trap|source|eval|alias|function)\b|(^|[\s;&|({])\.\s|\(\s*\)\s*[{(]"
+)
 
 PROBE = f"test -n {HOOK} || {{ echo 'it is a stock vine_worker'; exit 1; }}; {HOOK} probe {TICKET}"
 UNPACK = f"mkdir {PRODUCT} && tar xf {RAW} -C {PRODUCT}"
@@ -105,7 +107,7 @@ class Script:
             f'{SYSTEM_TOOLS}; {"; ".join(self.after)}; exit "$s"'
         )
         command = self.command
-        if _MAY_DROP_THE_TRAP.search(command):  # Only then is a subshell worth its fork.
-            command = f"trap : TERM; (eval {quote(command)})"  # We outlast its `kill 0`.
+        if _MAY_UPSET_THE_TRAP.search(command):  # Only then is a shell of its own worth starting.
+            command = f"trap : TERM; /bin/sh -c {quote(command)} sh"  # We outlast its `kill 0`.
         trap = f"vinecache_sandbox=$PWD; trap {quote(finish)} EXIT"
         return "\n".join([*self.before, trap, command])
