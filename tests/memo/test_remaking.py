@@ -6,7 +6,9 @@ from vinecache.taskvine.sources import RESEND_BYTES
 
 
 @pytest.mark.parametrize("change", ["rewritten", "deleted"])
-def test_a_reused_producer_runs_on_the_inputs_that_it_was_submitted_with(cluster, tmp_path, change):
+def test_a_reused_producer_runs_on_the_inputs_that_it_was_submitted_with(
+    cluster, tmp_path, caplog, change
+):
     script = tmp_path / "script"
     with cluster.run(memoize=True) as run:
         for reused in (False, True):
@@ -22,6 +24,7 @@ def test_a_reused_producer_runs_on_the_inputs_that_it_was_submitted_with(cluster
         run.finish(run.task("printf another > out", {}, {"out": held}))
         assert run.see(temp) == "old\nfirst"
         assert run.see(held) == "another"
+    assert caplog.text.count("use declare_file") == 1
 
 
 def test_an_input_too_large_to_copy_fails_the_consumer_once(cluster, tmp_path):

@@ -45,11 +45,13 @@ def test_a_factory_gives_the_binary_first():
 )
 def test_the_disk_is_what_vine_worker_would_take_it_to_be(monkeypatch, words, disk):
     monkeypatch.setenv("DISK", "20")
-    invocation = parse([*words, "host"])
-    assert (invocation.disk, invocation.passed_on) == (disk, ["host"])
+    invocation = parse([*words, "host:9123"])
+    assert (invocation.disk, invocation.passed_on) == (disk, ["host:9123"])
 
 
-@pytest.mark.parametrize("words", [["host", "--workspace"], ["--keep-workspace", "host"]])
+@pytest.mark.parametrize(
+    "words", [["h:1", "--workspace"], ["--keep-workspace", "h:1"], ["--cores", "2", "host"]]
+)
 def test_incomplete_options_are_refused(words):
     with pytest.raises(VinecacheError, match="needs"):
         parse(words)

@@ -1,6 +1,7 @@
 """Between TaskVine's tasks and `vinecache.memo`: which run, and what is recorded and restored."""
 
 import contextlib
+import logging
 import os
 import pickle
 import weakref
@@ -32,6 +33,8 @@ from vinecache.taskvine.remaking import InputCopies
 from vinecache.taskvine.sources import Source
 from vinecache.taskvine.task import FunctionCall, Outcome, PythonTask, Task
 
+log = logging.getLogger("vinecache")
+
 MAX_CHECKED_RESPONSE = 16 << 20
 _NO_REASON = pickle.NONE + pickle.SETITEMS + pickle.STOP  # The end of {..., "Reason": None}.
 
@@ -45,6 +48,7 @@ class Memoizer:
         self._productions: weakref.WeakValueDictionary[tuple[str, str], Production]
         self._productions = weakref.WeakValueDictionary()
         self._copies = InputCopies(namer)
+        self._warned_of_remakes = False
         self.keys = Keys(memo, namer.algorithm)
 
     def answer(self, task: PythonTask, command: str, facts: Facts, library: Library | None) -> bool:
@@ -185,6 +189,13 @@ class Memoizer:
         if job.hit:
             self.memo.retract(job.hit, job.label, "its temp file is needed")
             job.hit = None
+            if not self._warned_of_remakes:
+                self._warned_of_remakes = True
+                log.warning(
+                    "%s was reused, but runs again, since a temp file ends with its workflow. "
+                    "To keep an intermediate result for later runs, use declare_file",
+                    job.label,
+                )
 
     def _restore(self, job: Job, result: Result, landing: outputs.Outputs) -> None:
         """Temps are only named: they are made if something needs them."""

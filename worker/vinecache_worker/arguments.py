@@ -18,6 +18,7 @@ _WITH_VALUE = (
     "contact-hostport",
 )
 _SPELLINGS = {"-s": "--workspace", "--workdir": "--workspace", "-h": "--help", "-v": "--version"}
+_NAMING = ("--manager-name", "--master-name")
 _OURS = ("--workspace", "--keep-workspace", "--parent-death", "--disk", "--help", "--version")
 
 
@@ -53,12 +54,15 @@ def parse(arguments: list[str]) -> Invocation:
     binary = pending.pop() if wraps else None
     passed_on: list[str] = []
     taken: dict[str, str] = {}
+    addresses, by_name = [], False
     while pending and (argument := pending.pop()) != "--":
         if argument.startswith("-a") and len(argument) > 2:  # The one flag that can be bundled.
             pending += [f"-{argument[2:]}", "-a"]
             continue
         option, value, needs_value = _split(argument)
         words = [argument]
+        by_name |= argument.startswith(("-M", "-N")) or option in _NAMING
+        addresses += [] if argument.startswith("-") else words
         if needs_value and value is None:
             if not pending:
                 raise VinecacheError(f"{argument} needs a value")
@@ -69,6 +73,8 @@ def parse(arguments: list[str]) -> Invocation:
             passed_on += words
     if pending:
         passed_on += ["--", *pending[::-1]]
+    elif len(addresses) == 1 and ":" not in addresses[0] and not by_name:
+        raise VinecacheError(f"{addresses[0]}: the manager's address needs a host and a port")
     if "--keep-workspace" in taken and not taken.get("--workspace"):
         raise VinecacheError("--keep-workspace needs --workspace")
     return Invocation(
