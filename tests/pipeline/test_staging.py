@@ -107,13 +107,34 @@ def test_a_resource_written_through_a_mapping_reaches_no_other_job(project, monk
         import mmap
 
         with open(model, "r+b") as stream, mmap.mmap(stream.fileno(), 0) as view:
-            seen, view[:] = view[:], b"bad!"
+            seen, view[:4] = view[:4], b"bad!"
         return seen
 
-    project.write({"model": "good"})
+    project.write({"model": "good" + " " * shelf.WORTH_KEEPING})
     pipeline = project.counting(spoil, resources=["model"])
     pipeline.resource("model", path="model")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:  # There it moves no time.
         monkeypatch.setattr(tempfile, "tempdir", memory)
         pipeline.run(jobs=1)
     assert project.results()["count/b.txt"] == "good"
+
+
+@pytest.mark.parametrize("size", [4, shelf.WORTH_KEEPING])
+@pytest.mark.parametrize(
+    "damage", ["cp -p alt ref", "touch -r ref was; printf B 1<> ref; touch -r was ref"]
+)
+def test_a_resource_altered_under_its_old_time_reaches_no_other_job(project, damage, size):
+    project.write({"ref": "A" * size, "alt": "B" * size})
+    pipeline = project.counting(f"head -c 4 ref > out; {damage}", resources=["ref", "alt"])
+    pipeline.resource("ref", path="ref")
+    pipeline.resource("alt", path="alt")
+    pipeline.run(jobs=1)
+    assert project.results()["count/b.txt"] == "AAAA"
+
+
+def test_a_large_resource_that_is_left_alone_is_copied_once(project):
+    project.write({"ref": "A" * shelf.WORTH_KEEPING})
+    pipeline = project.counting("stat -c '%i %y' ref > out", resources=["ref"])
+    pipeline.resource("ref", path="ref")
+    pipeline.run(jobs=1)
+    assert project.results()["count/a.txt"] == project.results()["count/b.txt"]

@@ -9,7 +9,7 @@ from vinecache.errors import VinecacheError
 from vinecache.naming import stamps
 from vinecache.pipeline import sandbox
 from vinecache.pipeline.jobs import Mount
-from vinecache.store.objects import SEAL_TIMES
+from vinecache.pipeline.shelf import WORTH_KEEPING
 
 
 class ResourceCopies:
@@ -18,8 +18,10 @@ class ResourceCopies:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._spare: dict[str, list[str]] = defaultdict(list)
-        self._lent: dict[str, object] = {}
-        self._trusts_stamps = stamps.storage_of(os.fsencode(scratch)) != stamps.UNTRUSTED
+        self._lent: dict[str, tuple[sandbox.Look, bool]] = {}  # With whether the stamp is proof.
+        storage = stamps.storage_of(os.fsencode(scratch))
+        self._trusts_stamps = storage != stamps.UNTRUSTED
+        self._clock = storage if self._trusts_stamps else stamps.LOCAL
 
     def lend(self, mount: Mount, destination: str) -> None:
         if self._spare[mount.name]:
@@ -28,29 +30,18 @@ class ResourceCopies:
             os.rmdir(spare)
         else:
             sandbox.copy_checked(mount.path, destination, mount.name)
-            for path in sandbox.everything_in(destination):
-                os.utime(path, ns=SEAL_TIMES, follow_symlinks=False)  # So that any write shows.
-        self._lent[destination] = _stamp(destination)
+        look = sandbox.look(destination)
+        # A small file is copied again in less time than the clock takes to tick.
+        if look.size >= WORTH_KEEPING or os.path.isdir(destination):
+            ticked = stamps.wait_out(look.ctime, self._clock, 0.1)
+            self._lent[destination] = look, ticked and self._trusts_stamps
 
     def take_back(self, mount: Mount, path: str) -> None:
+        if path not in self._lent:
+            return
+        look, is_proof = self._lent.pop(path)
         with contextlib.suppress(OSError, VinecacheError):
-            untouched = self._lent.pop(path) == _stamp(path)
-            if untouched and (self._trusts_stamps or sandbox.holds(path, mount.name)):
+            if look == sandbox.look(path) and (is_proof or sandbox.holds(path, mount.name)):
                 spare = tempfile.mkdtemp(dir=self._scratch)
                 os.rename(path, f"{spare}/copy")
                 self._spare[mount.name].append(spare)
-
-
-def _stamp(top: str) -> object:
-    found = [(path, os.lstat(path)) for path in sandbox.everything_in(top)]
-    return {
-        path: (
-            s.st_mode,
-            s.st_size,
-            s.st_mtime_ns,
-            s.st_ino,
-            s.st_nlink,
-            path == top or s.st_ctime_ns,
-        )
-        for path, s in found
-    }

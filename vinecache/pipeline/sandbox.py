@@ -7,17 +7,26 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from vinecache.errors import ChangedError
+from vinecache.naming import stamps
 from vinecache.naming.files import hash_file
 from vinecache.naming.names import Cachename
 from vinecache.naming.scan import scan_tree
 from vinecache.pipeline.hashes import ALGORITHM
 from vinecache.settings import StrPath
 from vinecache.store import scratch
+from vinecache.store.objects import footprint
 
 _FOLDER_LABEL = "vinecache-pipeline"
 _LEAST_HOLE = 1 << 20
+
+
+class Look(NamedTuple):
+    stamp: bytes  # Any change shows in it, once the clock has passed `ctime`.
+    size: int  # On disk.
+    ctime: int  # The newest.
 
 
 def copy_checked(content: bytes | StrPath, destination: str, name: str) -> None:
@@ -84,6 +93,17 @@ def everything_in(path: str) -> list[str]:
     """The path itself and all below it."""
     walk = os.walk(path)
     return [path] + [f"{top}/{name}" for top, folders, files in walk for name in folders + files]
+
+
+def look(path: str) -> Look:
+    """At a copy and all below it."""
+    info = os.lstat(path)
+    if not stat.S_ISDIR(info.st_mode):
+        return Look(stamps.stamp_of(info), footprint(info.st_size), info.st_ctime_ns)
+    found = list(map(os.lstat, everything_in(path)))
+    size = footprint(sum(info.st_size for info in found), len(found))
+    stamp = b"".join(sorted(map(stamps.stamp_of, found)))
+    return Look(stamp, size, max(info.st_ctime_ns for info in found))
 
 
 def _unlock(path: str) -> None:

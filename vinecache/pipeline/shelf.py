@@ -7,7 +7,6 @@ its stamp is the one that it had before any step saw it.
 import contextlib
 import os
 import shutil
-import stat
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -20,7 +19,6 @@ from vinecache.naming import stamps
 from vinecache.pipeline import sandbox
 from vinecache.pipeline.hashes import digest
 from vinecache.store import scratch
-from vinecache.store.objects import footprint
 
 WORTH_KEEPING = 1 << 20  # Bytes on disk, which 256 files take however small they are.
 SHARE = 0.1  # Of the free space, for all kept directories together.
@@ -143,13 +141,7 @@ class Shelf:
 
 
 def _look(path: str, content: str) -> Entry:
-    info = os.lstat(path)
-    if not stat.S_ISDIR(info.st_mode):
-        return Entry(content, stamps.stamp_of(info), footprint(info.st_size), info.st_ctime_ns)
-    found = list(map(os.lstat, sandbox.everything_in(path)))
-    size = footprint(sum(info.st_size for info in found), len(found))
-    stamp = b"".join(sorted(map(stamps.stamp_of, found)))
-    return Entry(content, stamp, size, max(info.st_ctime_ns for info in found))
+    return Entry(content, *sandbox.look(path))
 
 
 def _size(entries: Entries) -> int:
