@@ -1,4 +1,4 @@
-"""No program in a command fails unnoticed, and a pipe that is cut short is no failure."""
+"""Commands run by `bash -euo pipefail`, and some failures that it would lose are caught."""
 
 import shutil
 
@@ -10,10 +10,10 @@ from vinecache.pipeline import PipelineError, hashes
 FAILING = [
     "bad | sort",
     "bad | yes | head -1",
+    "yes | bad",
+    "bad | sh -c 'exit 3'",
     "bad; true",
-    "bad | cat && true",
     "bad | cat; exit 0",
-    "bad | grep -q x || exit 3",
     "echo $(bad)",
     'echo "$(bad | cat)"',
     "x=$(bad; true)",
@@ -21,24 +21,37 @@ FAILING = [
     "(bad | cat); true",
     "f() { bad | cat; }; f; true",
     "for i in 1; do bad | cat; done | cat",
-    "if true; then bad | cat; fi | cat",
     "trap true EXIT; bad | cat",
 ]
-PRINTING_Y = [
+CUT_SHORT = [
     "yes | head -1",
-    "yes | head -1 > /dev/null && echo y",
-    "x=$(yes | head -1); echo $x",
-    "if yes | grep -q y; then echo y; else echo n; fi",
-    "head -1 <(yes)",
-    "while true; do echo y; done | head -1",
-    "seq 1 | while read i; do yes | head -1; done",
+    "for i in 1 2; do yes; echo $i >> out; done | head -1",
+    'echo "$(yes | head -1; echo more)"',
+    "echo \"$(sh -c 'exit 141'; echo more)\"",
+]
+COMPLAINTS = {
+    "n=08; echo $((n+1))\necho end": '(error token is "08")',
+    "f() { echo $((1/0)); }; f\necho end": '(error token is "0")',
+    "echo ${a b}\necho end": "bad substitution",
+    "printf begun >&2; if catt; then echo; fi": "catt: command not found",
+    "cat <(echo $undeclared)": "undeclared: unbound variable",
+}
+PRINTING_Y = [
+    "{ yes || [ $? = 141 ]; } | head -1",
+    "head -1 <(yes); sleep 0.1",
     "{ bad || true; } | cat; echo y",
+    "bad | cat || echo y",
+    "{ bad; bad; } | cat || echo y",
     "x=$(bad) || echo y",
+    'if [ "$(bad)" = "" ]; then echo y; fi',
     "set +e; bad | cat; x=$(bad); bad; echo y",
-    "true | bad || [ $? = 7 ] && echo y",
+    "set +e; (set -e; bad; echo n); echo y",
+    "(bad; echo n) & wait $! || echo y",
+    "cd nowhere || echo y",
     "mkdir y; echo $_",
     "cat; echo y$@",
-    "for i in done; do if true; then (echo y) fi done",
+    "for i in 1; { echo y; }",
+    "echo 'x.bash: gene not found' >&2; echo 'bash: sample 3 not found' >&2; echo y",
 ]
 
 
@@ -54,37 +67,25 @@ def outcome(project, commands):
     return failures, {commands[int(step)]: text for step, text in project.results().items()}
 
 
-def test_a_program_that_fails_anywhere_fails_the_step(project):
+def test_the_first_program_that_fails_gives_the_step_its_status(project):
     failures, results = outcome(project, FAILING)
     assert not results
     assert {c: why[:13] for c, why in failures.items()} == dict.fromkeys(FAILING, "exit status 7")
 
 
-def test_a_pipe_cut_short_and_a_status_that_is_handled_are_no_failures(project):
+def test_a_pipe_cut_short_fails_and_says_how_to_allow_it(project):
+    failures, _ = outcome(project, CUT_SHORT)
+    assert set(failures) == set(CUT_SHORT)
+    assert all(why.endswith("{ sort big || [ $? = 141 ]; } | head") for why in failures.values())
+
+
+def test_what_bash_could_not_run_fails_the_step(project):
+    failures, _ = outcome(project, list(COMPLAINTS))
+    assert {c: why[-len(COMPLAINTS[c]) :] for c, why in failures.items()} == COMPLAINTS
+
+
+def test_valid_commands_and_handled_failures_succeed(project):
     assert outcome(project, PRINTING_Y) == ({}, dict.fromkeys(PRINTING_Y, "y"))
-
-
-@pytest.mark.parametrize(
-    ("command", "status"),
-    [
-        ("yes | head -1 > out", None),
-        ("echo 'a;b' \"c|d\" 2>&1 | cat > out\n", None),
-        ("sh -c 'exit 7' | yes | head -1 > out", "7 in part 1"),
-        ("true | sh -c 'exit 7' | sh -c 'exit 3' > out", "7 in part 2"),
-        ("true | sh -c 'exit 7' > out", "7"),
-        ("echo $undeclared > out", "1"),
-        ("false | cat > out <<END", "1 in part 1"),
-        ("eval 'false; echo > out'", "1"),
-        ("echo > out |", "2"),
-        ("echo $undeclared | cat > out", "127 in part 1"),
-    ],
-)
-def test_a_command_of_one_pipe_follows_the_same_rules(project, command, status):
-    pipeline = project.pipeline()
-    pipeline.step("s", command, missing_data_exit=3)
-    report = pipeline.run()
-    assert (report.ok, report.settled) == (status is None, [])
-    assert report.ok or report.failures[0].reason.startswith(f"exit status {status}")
 
 
 def test_a_syntax_error_settles_nothing(project):
@@ -94,8 +95,8 @@ def test_a_syntax_error_settles_nothing(project):
 
 def test_a_silent_failure_in_a_pipe_says_how_to_allow_it(project):
     [failure, _] = project.counting("grep two text | wc -l > out").run().failures
-    assert failure.reason.startswith("exit status 1 in part 1 of a pipe; if that is no error")
-    assert project.counting("{ grep two text || true; } | wc -l > out").run().ok
+    assert failure.reason.startswith("exit status 1; if grep may find nothing")
+    assert project.counting("{ grep two text || [ $? = 1 ]; } | wc -l > out").run().ok
     assert project.results()["total"] == "0+1"
 
 

@@ -110,7 +110,7 @@ def test_names_values_and_inputs_come_through_unharmed(project, port, monkeypatc
     pipeline.step("absent", "cat < txet | wc -l > out")
     pipeline.step("piped", "sh -c 'echo broke >&2; exit 4' | sort > out")
     pipeline.step("inner", "echo $(sh -c 'exit 5') > out")
-    pipeline.step("cut", "yes | head -1 > out")
+    pipeline.step("cut", "{ yes || [ $? = 141 ]; } | head -1 > out")
     pipeline.step("settles", "sh -c 'exit 9' | cat > out", missing_data_exit=9)
     pipeline.step("raises", lambda: 1 / 0)
     pipeline.step("dies", lambda: os._exit(0))
@@ -125,8 +125,8 @@ def test_names_values_and_inputs_come_through_unharmed(project, port, monkeypatc
     assert failures.pop("dies")
     assert failures == {
         "lazy": "it wrote no file or directory called out",
-        "piped": "exit status 4 in part 1 of a pipe: broke",
-        "inner": "exit status 5 in a subshell",
+        "piped": "exit status 4: broke",
+        "inner": "exit status 5",
         "raises": "ZeroDivisionError: division by zero",
     }
     assert report.settled == [("settles", "", "missing_data: exit status 9")]

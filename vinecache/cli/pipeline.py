@@ -6,7 +6,8 @@ import itertools
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
@@ -85,18 +86,31 @@ def _print(pipeline: Pipeline, report: Report, as_json: bool, dry_run: bool) -> 
         click.echo(json.dumps(summary))
     else:
         for note in report.work if dry_run else ():
-            click.echo(_line(note))
+            click.echo(printable(f"{label(note.step, note.entity)}: {note.reason}"))
         click.echo("\n".join(_summary(pipeline.layout.results, report, dry_run)))
-    for kind, notes in (("settled", report.settled), ("failed", report.failures)):
+    blocked = set(report.blocked)
+    settled = [note for note in report.settled if note not in blocked]
+    for kind, notes in (("failed", report.failures), ("settled", settled)):
         for step, group in itertools.groupby(notes, lambda note: note.step):
-            for note in itertools.islice(group, _MOST_NOTES):
-                click.echo(f"vinecache: {kind}: {_line(note)}", err=True)
-            if rest := sum(1 for _ in group):
-                click.echo(f"vinecache: {kind}: {step}: and {rest} more", err=True)
+            for line in _by_reason(step, group):
+                click.echo(f"vinecache: {kind}: {line}", err=True)
+
+
+def _by_reason(step: str, notes: Iterable[Note]) -> Iterator[str]:
+    alike = defaultdict(list)
+    for note in notes:
+        alike[note.reason].append(note)
+    groups = list(alike.values())
+    for first, *others in groups[:_MOST_NOTES]:
+        more = f" and {len(others)} more" if others else ""
+        yield printable(f"{label(step, first.entity)}{more}: {first.reason}")
+    if rest := sum(map(len, groups[_MOST_NOTES:])):
+        yield f"{step}: and {rest} more"
 
 
 def _summary(results: str, report: Report, dry_run: bool) -> Iterator[str]:
-    tallies = {step: _tally(counts, dry_run) for step, counts in report.steps.items()}
+    blocked = Counter(note.step for note in report.blocked)
+    tallies = {step: _tally(n, blocked[step], dry_run) for step, n in report.steps.items()}
     left, middle = max(map(len, tallies)), max(map(len, tallies.values()))
     shown = min(os.path.relpath(results), results, key=len)
     for step, tally in tallies.items():
@@ -104,7 +118,7 @@ def _summary(results: str, report: Report, dry_run: bool) -> Iterator[str]:
         place = f"-> {printable(shown)}/{step}{'/' * os.path.isdir(path)}"
         placed = not dry_run and counts.ran + counts.cached
         yield f"{step:{left}}  {tally:{middle}}  {place if placed else ''}".rstrip()
-    if report.settled:
+    if len(report.settled) > len(report.blocked):
         yield "Settled: skipped for lack of data, until its input changes or arrives."
     if dry_run:
         yield "This was a dry run: nothing ran, and no result was changed."
@@ -112,14 +126,11 @@ def _summary(results: str, report: Report, dry_run: bool) -> Iterator[str]:
         yield "What failed is tried again by the next run."
 
 
-def _tally(counts: Counts, dry_run: bool) -> str:
-    words = ("to run" if dry_run else "ran", "cached", "settled", "failed")
-    found = [f"{count} {word}" for count, word in zip(counts, words, strict=True) if count]
+def _tally(counts: Counts, blocked: int, dry_run: bool) -> str:
+    words = ("to run" if dry_run else "ran", "cached", "settled", "failed", "blocked by a failure")
+    numbers = (*counts._replace(settled=counts.settled - blocked), blocked)
+    found = [f"{count} {word}" for count, word in zip(numbers, words, strict=True) if count]
     return ", ".join(found)
-
-
-def _line(note: Note) -> str:
-    return printable(f"{label(note.step, note.entity)}: {note.reason}")
 
 
 @click.command()

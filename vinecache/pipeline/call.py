@@ -26,7 +26,11 @@ def call(folder: str) -> int:
         paths = {mount: Path(folder, WORK, mount) for mount in mounts}
         value = function(**arguments, **paths, **entity)
         if value is not None:
-            Path(folder, WORK, OUTPUT).write_bytes(_as_bytes(value))
+            try:
+                data = _as_bytes(value)
+            except (TypeError, ValueError) as error:
+                return _fail(f"it must return bytes, text or what JSON can hold: {error}", 1)
+            Path(folder, WORK, OUTPUT).write_bytes(data)
     except MissingData as error:
         return _fail(str(error) or "the step says so", MISSING_DATA_STATUS)
     except (Exception, SystemExit) as error:

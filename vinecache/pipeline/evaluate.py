@@ -36,7 +36,7 @@ class Evaluation:
         forced: frozenset[str],
         attempts: Attempts,
     ) -> None:
-        self.report = Report(plan.hashes, {}, [], [], [])
+        self.report = Report(plan.hashes, {}, [], [], [], [])
         self.tables: dict[str, Table] = {}
         self._plan = plan
         self._namer = namer
@@ -66,8 +66,10 @@ class Evaluation:
                     ledger.write_records(stream, node.name, records)
             for name in [name for name in self.tables if last_use.get(name, 0) <= depth]:
                 del self.tables[name]
-        for notes in (self.report.work, self.report.settled, self.report.failures):
+        for notes in (self.report.work, self.report.settled, self.report.blocked):
             notes.sort()
+        depths = {node.name: node.resolved.depth for node in nodes}
+        self.report.failures.sort(key=lambda note: (depths.get(note.step, -1), note))
 
     def _table(self, name: str) -> Table:
         if name not in self.tables:
@@ -184,6 +186,8 @@ class Evaluation:
             elif record.state in (State.SETTLED, State.ORPHANED):
                 counts["settled"] += 1
                 self.report.settled.append(Note(node.name, entity, record.reason))
+                if record.state is State.ORPHANED:
+                    self.report.blocked.append(self.report.settled[-1])
             else:
                 counts["failed"] += 1
                 self.report.failures.append(Note(node.name, entity, record.reason))

@@ -4,13 +4,12 @@ import contextlib
 import itertools
 import os
 import pickle
-import signal
 import sys
 from collections.abc import Iterable, Mapping
 
 from vinecache.errors import ChangedError, VinecacheError, one_line
 from vinecache.memo.results import Results
-from vinecache.pipeline import logs, sandbox, shell
+from vinecache.pipeline import causes, logs, sandbox, shell
 from vinecache.pipeline.interrupts import Interrupts
 from vinecache.pipeline.jobs import (
     CALL,
@@ -62,6 +61,7 @@ class Executor:
         self._cleanup = contextlib.ExitStack()
         self._runner: Runner | None = None
         self._running: dict[str, Stale] = {}
+        self._shown: set[int] = set()
         self._numbers = itertools.count()
 
     def begin(self, plan: Plan) -> None:
@@ -158,9 +158,12 @@ class Executor:
             outcome = self._record(stale, finished, last[-500:])
         except (OSError, VinecacheError) as error:
             outcome = State.FAILED, "", f"could not keep its output: {one_line(error)}"
-        if last in outcome[2]:  # Say it once.
-            log = earlier
-        if log.strip():
+        is_news = bool(earlier.strip()) or last not in outcome[2]
+        if outcome[0] is State.FAILED:  # One mistake may fail every entity in the same words.
+            words = hash((stale.node.name, log))
+            is_news &= words not in self._shown
+            self._shown.add(words)
+        if is_news:
             self._progress.show(label(stale.node.name, stale.record.entity), log)
         self._end(finished.folder, stale, outcome)
 
@@ -168,16 +171,16 @@ class Executor:
         step, key = stale.node.step, stale.record.key
         folder, status, seconds = finished
         output = f"{folder}/{WORK}/{OUTPUT}"
-        status, place = shell.first_fault(folder) or (status, "")
+        status = shell.first_fault(folder) or status
         is_command = isinstance(step.task, str)
         settles = status == (step.missing_data_exit if is_command else MISSING_DATA_STATUS)
         would_stand = is_command and (status == 0 or settles)
         if would_stand and (complaint := logs.shell_complaint(f"{folder}/{LOG}")):
-            return State.FAILED, "", f"a part of its command did not start: {complaint}"
+            return State.FAILED, "", f"a part of its command did not run: {complaint}"
         if status == 0 and not os.path.exists(output):
-            return State.FAILED, "", f"it wrote no file or directory called {OUTPUT} {said}".strip()
+            return State.FAILED, "", causes.of_no_output(stale.node, f"{folder}/{WORK}", said)
         if status and not settles:
-            return State.FAILED, "", _cause(status, place, said, is_command)
+            return State.FAILED, "", causes.of_exit(stale.node, status, said)
         if path := stale.node.edited():  # The function may have imported it only now.
             return State.FAILED, "", f"{path} was edited during the run"
         earlier = self._results.lookup(key)
@@ -204,15 +207,3 @@ class Executor:
         self._progress.finish(stale)
         self._stager.release(folder)
         self._remover.remove(folder)
-
-
-def _cause(status: int, place: str, said: str, is_command: bool) -> str:
-    if status < 0:
-        how = f"killed: {signal.strsignal(-status)}"
-    elif is_command:
-        how = f"exit status {status}" + (place and f" in {place}")
-    else:
-        return said or "its process ended"
-    if said:
-        return f"{how}: {said}"
-    return f"{how}; {shell.HOW_TO_ALLOW}" if place and status == 1 else how

@@ -8,10 +8,12 @@ TAIL = 16 << 10
 _BLOCK = 1 << 20
 _LONGEST_COMPLAINT = 500
 
-# The first may also come from a script that a step calls.
+# The first may also come from a script that a step calls. In a function, bash has other names.
 _COMPLAINT = re.compile(
-    rb": Argument list too long$|bash: .{0,400}"
-    rb"(not found|unbound variable|No such file or directory|Permission denied|syntax error.*)$",
+    rb": Argument list too long$|"
+    rb"(?<!\.)(bash|environment|main): (-c: |eval: |command substitution: )?line \d+: "
+    rb"(.{0,400}(: command not found|: unbound variable|: bad substitution|"
+    rb'\(error token is ".{0,80}"\))|syntax error.{0,80}|unexpected EOF.{0,80})$',
     re.MULTILINE,
 )
 
@@ -26,9 +28,9 @@ def tail(path: str) -> str:
 
 
 def shell_complaint(path: str) -> str:
-    """The line in which the shell says that it could not start a part of the command, if any.
+    """The line in which bash says that it could not run a part of the command, if any.
 
-    No exit status shows that in `if a`, `a && b; c` or `a &`.
+    No exit status shows that in `if a` or `a && b; c`, and -e goes on after an arithmetic error.
     """
     text = b""
     with open(path, "rb") as stream:

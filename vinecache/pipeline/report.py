@@ -23,7 +23,8 @@ class Report(NamedTuple):
     steps: dict[str, Counts]
     work: list[Note]  # The stale entities, sorted.
     settled: list[Note]
-    failures: list[Note]  # Of entities, and of whole sources.
+    failures: list[Note]  # Of entities, and of whole sources. Causes come before their effects.
+    blocked: list[Note]  # Those of `settled` whose parent failed.
 
     @property
     def ok(self) -> bool:
