@@ -141,6 +141,37 @@ def test_a_fingerprint_is_current_after_a_change_in_the_same_process(change):
     assert before != after == Fingerprinter().function(namespace["f"])
 
 
+@pytest.mark.parametrize(
+    ("source", "change"),
+    [
+        ("def g(x: int): pass", "g.__annotations__['x'] = float"),
+        ("def g(x: int): pass", "g.__annotations__ = {}"),
+        ("def g(x): pass", "g.__annotations__['x'] = int"),
+        ("def g(x: []): pass", "g.__annotations__['x'].append(1)"),
+        ("def g(x: Callable[[int], 'A']): pass", "g.__annotations__['x'] = Callable[[], 'A']"),
+        ("def g(x: Callable[[int], 'A']): pass", "g.__annotations__['x'] = Callable[[int], 'B']"),
+        ("def g(): return g.__doc__", "g.__doc__ = 'other'"),
+        ("def g(): pass", "g.__name__ = 'other'"),
+        ("def g(): pass", "g.__qualname__ = 'other'"),
+        ("def g(): pass", "g.__module__ = 'other'"),
+        ("class g: pass", "g.__name__ = 'other'"),
+        ("class g: pass", "g.__qualname__ = 'other'"),
+        ("class g: x: int", "g.__annotations__['x'] = float"),
+        ("g = Enum('g', 'A B'); g.A.weight = 1", "g.A.weight = 2"),
+        ("g = Enum('g', 'A B')", "g.B.weight = 2"),
+        ("g = Enum('g', 'A B').A; g.items = []", "g.items.append(1)"),
+    ],
+)
+def test_a_fingerprint_is_current_after_a_change_to_what_seldom_changes(source, change):
+    imports = "from enum import Enum\nfrom typing import Callable"
+    namespace = defined(f"{imports}\n{source}\ndef f(): return g")
+    fingerprinter = Fingerprinter()
+    before = fingerprinter.function(namespace["f"])
+    exec(change, namespace)
+    after = fingerprinter.function(namespace["f"])
+    assert before != after == Fingerprinter().function(namespace["f"])
+
+
 def test_using_a_class_does_not_move_it():
     namespace = defined("""if True:
         import abc, copy, dataclasses, enum, functools
@@ -233,6 +264,67 @@ def test_a_function_among_the_arguments_is_named_and_two_of_one_name_stay_apart(
     assert {part for part, _ in moved} == {"function __main__.g"}
     orders = [(one, one), (one, two), (two, one), (two, two)]
     assert len({json.dumps(call(map, order, {}), sort_keys=True) for order in orders}) == 4
+
+
+SHARING = """
+import json
+from vinecache.memo.functions import Fingerprinter
+
+def counter(n=0):
+    def bump():
+        nonlocal n
+        n += 1
+    return bump, lambda: n
+def holding(thing):
+    return lambda: thing
+def switch(chosen=len):
+    def choose(other):
+        nonlocal chosen
+        chosen = other
+    return choose, lambda: chosen
+def factory():
+    class Made: pass
+    return Made
+def f(*arguments): pass
+def g(x): return K, TABLE
+
+(a, read_a), (b, read_b) = counter(), counter()
+(choose, chosen), (_, unchosen) = switch(), switch()
+K, L, x, y = factory(), factory(), [], []
+TABLE = [x]
+calls = [
+    (f, a, a), (f, a, b), (f, a, b, a), (f, a, b, b), (f, a, read_a), (f, a, read_b),
+    (f, K, K), (f, K, L), (f, K(), K()), (f, K(), L()), (g, K), (g, L), (g, x), (g, y),
+    (f, holding(x), x), (f, holding(x), y),
+    (f, holding(x), holding(x)), (f, holding(x), holding(y)),
+    (f, holding(a), a), (f, holding(a), b),
+    (holding((choose, chosen)),), (holding((choose, unchosen)),),
+    (f, {a, read_a, K, f, g}), (f, {a, read_b, K, f, g}), (f, {a, b}), (f, {a}),
+]
+kept = Fingerprinter()
+def parts(fingerprinter, function, *arguments):
+    return sorted(fingerprinter.call(function, arguments, {}).items())
+found = [parts(kept, *call) for call in calls]
+assert found == [parts(kept, *call) for call in calls]
+assert found == [parts(Fingerprinter(), *call) for call in calls]
+assert parts(kept, f, a, b) == parts(kept, f, b, a)
+with_x, with_y = parts(kept, g, x), parts(kept, g, y)
+TABLE[0] = y
+assert (parts(kept, g, y), parts(kept, g, x)) == (with_x, with_y)
+print(json.dumps([*found, kept.value((a, a)), kept.value((a, b))]))
+"""
+
+
+def test_one_object_in_two_places_differs_from_two_alike_in_every_process():
+    first, *others = (python(SHARING, PYTHONHASHSEED=seed) for seed in "123")
+    assert [number for number, parts in enumerate(first) if first.count(parts) > 1] == []
+    assert others == [first, first]
+
+
+def test_code_that_the_arguments_share_with_the_function_adds_no_part():
+    made = defined("T = []\nclass C:\n    def m(self): return T\ndef f(c): return C, T")
+    call = Fingerprinter().call
+    assert call(made["f"], (made["C"](),), {}).keys() == call(made["f"], (1,), {}).keys()
 
 
 def test_an_anonymous_fingerprint_ignores_the_names_of_the_function_and_its_module():

@@ -1,11 +1,12 @@
 """Fingerprints of functions, of their arguments, and of calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import FunctionType
 
 from vinecache.memo.atoms import ATOMS, Atoms
 from vinecache.memo.packages import PYTHON
 from vinecache.memo.reach import Reach
+from vinecache.memo.sharing import sharing
 from vinecache.memo.sources import Source
 from vinecache.memo.values import Encoder, Opaque, Replace
 from vinecache.naming.algorithms import constructor
@@ -56,15 +57,16 @@ class Fingerprinter:
                 parts = {**reach.parts, "callable": reach.name}
                 values = _bind(function, args, kwargs)
             else:
-                parts = {"python": PYTHON}
+                reach, parts = None, {"python": PYTHON}
                 values = [("callable", function), *_unbound(args, kwargs)]
-            encoder = None
+            others = []
             for part, value in values:
                 if type(value) in ATOMS:  # Making an encoder would cost more than this.
                     parts[part] = self._hasher(self._atoms.form(value)).hexdigest()
                 else:
-                    encoder = encoder or self._encoder(parts, replace)
-                    parts[part] = encoder.digest(part, value)
+                    others.append((part, value))
+            if others:
+                self._add_values(parts, others, replace, reach)
         except Opaque as error:
             return Unnameable(str(error))
         return parts
@@ -73,17 +75,49 @@ class Fingerprinter:
         """One digest for a value, with the functions and classes inside it."""
         parts: dict[str, str] = {}
         try:
-            digest = self._encoder(parts, replace).digest("value", value)
+            self._add_values(parts, [("value", value)], replace)
         except Opaque as error:
             return Unnameable(str(error))
-        return self._digest({**parts, "value": digest}) if parts else digest
+        return self._digest(parts) if len(parts) > 1 else parts["value"]
 
     def edited_source(self) -> str | None:
         """Says so if the file of a fingerprinted module is not what this process imported."""
         return next((s.complaint for s in self._sources.values() if s.edited()), None)
 
-    def _encoder(self, parts: dict[str, str], replace: Replace | None) -> Encoder:
-        return Encoder(self._algorithm, lambda used: self._merge(used, parts), replace, self._atoms)
+    def _add_values(
+        self,
+        parts: dict[str, str],
+        values: Iterable[tuple[str, object]],
+        replace: Replace | None,
+        function: Reach | None = None,
+    ) -> None:
+        """A part for each value, those of the code inside it, and one for what they share."""
+        reaches = {"callable": function} if function else {}
+        repeats: dict[str, int] = {}
+
+        def refer(used: object) -> str:  # Once for each distinct object.
+            reach = self._reach(used)
+            name = self._merge(reach, parts)
+            if reach.identities:
+                count = repeats[name] = repeats.get(name, 0) + 1
+                name = name if count == 1 else f"{name} #{count}"
+                reaches[name] = reach
+            return name
+
+        encoder = Encoder(self._algorithm, refer, replace, self._atoms)
+        for part, value in values:
+            parts[part] = encoder.digest(part, value)
+        if shared := sharing(reaches, encoder.mutables):
+            parts["sharing of objects"] = self._digest(shared)
+
+    def _merge(self, reach: Reach, parts: dict[str, str]) -> str:
+        """Add what an argument reaches to `parts`, unless a name there means something else."""
+        if reach.parts.items() <= parts.items():
+            return reach.name
+        if any(parts.get(part, digest) != digest for part, digest in reach.parts.items()):
+            return self._digest({**reach.parts, "callable": reach.name})
+        parts.update(reach.parts)
+        return reach.name
 
     def _reach(self, root: object) -> Reach:
         reach = self._reaches.get(id(root))
@@ -98,17 +132,7 @@ class Fingerprinter:
         self._sources = {**self._sources, **reach.sources}
         return reach
 
-    def _merge(self, used: object, parts: dict[str, str]) -> str:
-        """Add what an argument reaches to `parts`, unless a name there means something else."""
-        reach = self._reach(used)
-        if reach.parts.items() <= parts.items():
-            return reach.name
-        if any(parts.get(part, digest) != digest for part, digest in reach.parts.items()):
-            return self._digest({**reach.parts, "callable": reach.name})
-        parts.update(reach.parts)
-        return reach.name
-
-    def _digest(self, parts: dict[str, str]) -> str:
+    def _digest(self, parts: object) -> str:
         return self._hasher(canonical("fingerprint 1", parts)).hexdigest()
 
 

@@ -7,7 +7,7 @@ import builtins
 import importlib.util
 import sys
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -18,7 +18,7 @@ from vinecache.memo.effects import Setup
 from vinecache.memo.packages import PYTHON, versions_of, versions_of_namespace
 from vinecache.memo.probes import ABSENT, Probes
 from vinecache.memo.sources import Source, source_of
-from vinecache.memo.values import Encoder, Opaque, is_found_in
+from vinecache.memo.values import Encoder, Mutables, Opaque, is_found_in
 
 _Visit = Callable[[str, Any], None]
 
@@ -31,7 +31,10 @@ _CLASS_INTERNALS = CLASS_REMARKS | {
     *("_value2member_map_", "_hashable_values_", "_unhashable_values_map_"),
     *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
 }
-_CLASS_TABLES = {"__annotations__", "__dataclass_fields__", "_member_map_", "_member_names_"}
+# Watching their items is much quicker than hashing them again for each task.
+_CLASS_TABLES = {"__annotations__", "__dataclass_fields__", "_member_map_"}
+# Read once, as the class is made.
+_CLASS_FIXTURES = {"__dataclass_fields__", "__dataclass_params__", "_member_names_"}
 
 
 class Reach:
@@ -40,6 +43,8 @@ class Reach:
     def __init__(self, root: object, algorithm: str, anonymous: bool = False) -> None:
         self.parts = {"python": PYTHON}
         self.sources: dict[str, Source] = {}
+        self.identities: dict[Hashable, str] = {}  # Of the user's code, and of its variables.
+        self.mutables: Mutables = {}  # As of the last check.
         self._algorithm = algorithm
         self._root = root
         self._numbers: dict[str, str] | None = {} if anonymous else None
@@ -57,7 +62,7 @@ class Reach:
         self._watch, self._watch_items = self._probes.watch, self._probes.watch_items
         self._volatile: list[tuple[str, object]] = []
 
-        self._encoder = Encoder(algorithm, self._refer)
+        self._encoder = Encoder(algorithm, self._refer, watch=self._watch_items)
         try:
             self.name = self._add("callable", root) if anonymous else self._refer(root)
             while self._pending:
@@ -71,6 +76,7 @@ class Reach:
             self._add("docstrings", tuple(map(_texts, self._docstrings)))
         for part, machinery in self._folded.items():
             self.parts[part] = self._encoder.digest(part, (self.parts[part], *machinery))
+        self.mutables = self._encoder.mutables
         del self._encoder
 
     def is_current(self) -> bool:
@@ -79,8 +85,12 @@ class Reach:
                 return False
             if not self._volatile:
                 return True
-            digest = Encoder(self._algorithm, lambda known: self._names[id(known)][0]).digest
-            return all(digest(part, value) == self._digests[part] for part, value in self._volatile)
+            encoder = Encoder(self._algorithm, lambda known: self._names[id(known)][0])
+            digest = encoder.digest
+            if any(digest(part, value) != self._digests[part] for part, value in self._volatile):
+                return False
+            self.mutables = encoder.mutables  # Equal objects may have taken their places.
+            return True
         except Exception:  # Something new is referred to, or a cell was emptied.
             return False
 
@@ -93,12 +103,14 @@ class Reach:
         token = self._token(part)
         if self._numbers is not None:
             value = token, value
-        digest = self._digests[part] = self._encoder.digest(part, value, token)
+        # What is not hashed again stays out of the numbering of mutable objects.
+        encoder = self._encoder if may_change else Encoder(self._algorithm, self._refer)
+        digest = self._digests[part] = encoder.digest(part, value, token)
         if self._owner:
             self._folded[self._owner] += token, digest
         else:
             self.parts[part] = digest
-        if may_change and self._encoder.volatile:
+        if may_change and encoder.volatile:
             self._volatile.append((part, value))
         return token
 
@@ -135,7 +147,7 @@ class Reach:
                 return f"installed {name}"
         part = self._reserve(name)
         self._pending.append(partial(self._visit, visit, part, thing, self._class_in_hand))
-        return self._token(part)
+        return self.identities.setdefault(id(thing), self._token(part))
 
     def _visit(self, visit: _Visit, part: str, thing: Any, met_in: str | None) -> None:
         """Generated methods, such as a dataclass's, are folded into the part of their class."""
@@ -198,8 +210,10 @@ class Reach:
             except ValueError:
                 raise Opaque(f"variable {variable} of {name} has no value yet") from None
             place = f"variable {variable} of {name}"
+            binding = id(cell), ""
+            uses.append(self.identities.setdefault(binding, self._token(place)))
             for chain in summary.locals.get(variable, [()]):
-                uses.append(self._follow(part, (id(cell), ""), place, value, chain))
+                uses.append(self._follow(part, binding, place, value, chain))
         defaults = self._watch(getattr, function, "__defaults__")
         keywords = self._watch(getattr, function, "__kwdefaults__")
         if defaults or keywords is not None:
@@ -207,11 +221,13 @@ class Reach:
             uses.append(self._add(f"defaults of {name}", (defaults, pairs)))
         if attributes:
             uses.append(self._add(f"attributes of {name}", tuple(attributes.items())))
-        if function.__annotations__:
-            uses.append(self._add(f"annotations of {name}", function.__annotations__, False))
-        self._docstrings += function.__doc__, code
+        if annotations := self._watch_items(self._watch(getattr, function, "__annotations__")):
+            uses.append(self._add(f"annotations of {name}", tuple(annotations)))
+        self._docstrings += self._watch(getattr, function, "__doc__"), code
+        self._watch(getattr, function, "__qualname__")
+        self._watch(getattr, function, "__module__")
         if self._numbers is None or function is not self._root:
-            uses.append(function.__name__)
+            uses.append(self._watch(getattr, function, "__name__"))
         self._add(part, (summary.form, *uses))
 
     def _own_uses(self, part: str, function: FunctionType) -> list[object]:
@@ -264,6 +280,7 @@ class Reach:
             return self._refer(value)
         if binding not in self._constants:
             self._constants[binding] = self._add(self._reserve(place), value)
+            self.identities[binding] = self._constants[binding]
         return self._constants[binding]
 
     def _import(
@@ -296,6 +313,8 @@ class Reach:
         members: list[tuple[str, object]] = []
         methods: list[tuple[str, object]] = []
         for key, value in self._watch_items(vars(cls)):
+            if key in _CLASS_TABLES and isinstance(value, dict):
+                value = tuple(self._watch_items(value))
             if key in _CLASS_INTERNALS or (key == "__annotations__" and not value):
                 continue
             if isinstance(value, FunctionType | staticmethod | classmethod | property):
@@ -303,11 +322,13 @@ class Reach:
             else:
                 constant = self._reserve(f"constant {name}.{key}")
                 self._owner = part if key.startswith("_") and key.endswith("_") else None
-                members.append((key, self._add(constant, value, key not in _CLASS_TABLES)))
+                members.append((key, self._add(constant, value, key not in _CLASS_FIXTURES)))
         self._owner = None
         self._docstrings.append(cls.__doc__)
         bases = self._watch(getattr, cls, "__bases__")
-        self._add(part, (type(cls), cls.__name__, bases, tuple(members), tuple(sorted(methods))))
+        self._watch(getattr, cls, "__qualname__")
+        own_name = self._watch(getattr, cls, "__name__")
+        self._add(part, (type(cls), own_name, bases, tuple(members), tuple(sorted(methods))))
 
     def _module(self, part: str, module: ModuleType) -> None:
         """The user's module, used as a whole: any of its names may be read."""

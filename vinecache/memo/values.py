@@ -12,7 +12,7 @@ import struct
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from functools import cached_property
 from itertools import repeat
 from types import (
@@ -25,7 +25,7 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, ForwardRef
 
 from vinecache.memo.atoms import ATOMS, Atoms, is_large
 from vinecache.memo.bytecode import code_form
@@ -38,6 +38,7 @@ from vinecache.naming.names import Unnameable
 MAX_SET_VISITS = 5_000
 
 Replace = Callable[[object], object]
+Mutables = dict[int, tuple[bytes, object]]  # By id: how later values refer to it, and the object.
 
 _LONG = 256  # A longer form is replaced by its digest, so that nesting copies little.
 _FEW = 32  # Items. Looking for large ones among more would slow long lists down.
@@ -45,7 +46,9 @@ _VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 # The instances of these modules' classes do not change, and some are cached at will.
 _IMMUTABLE = {"dataclasses", "datetime", "decimal", "fractions", "pathlib", "re", "types", "typing"}
-_MAY_LOOP = {"SimpleNamespace", "TypeAliasType"}
+_EXCEPTIONS = {"Context", "SimpleNamespace", "TypeAliasType"}  # They change, or may loop.
+_TYPING = "typing", "collections.abc"
+_WITH_ATTRIBUTES = enum.Enum, property, cached_property
 _ENUM_INTERNALS = {"_name_", "_value_", "_sort_order_", "_inverted_", "__objclass__", "__doc__"}
 
 
@@ -54,7 +57,10 @@ class Opaque(Exception):
 
 
 class Encoder:
-    """`refer` turns a function, class or module into a name that its caller accounts for."""
+    """`refer` turns a function, class or module into a name that its caller accounts for.
+
+    `watch` is given the attributes of what is otherwise constant, such as an enum's member.
+    """
 
     def __init__(
         self,
@@ -62,20 +68,26 @@ class Encoder:
         refer: Callable[[Any], str],
         replace: Replace | None = None,
         atoms: Atoms | None = None,
+        watch: Callable[[Mapping[str, Any]], object] | None = None,
     ) -> None:
         self.volatile = False  # Whether the last value could change in place.
         self._hasher = constructor(algorithm)
         self._refer = refer
         self._atoms = atoms or Atoms(algorithm)
         self._replace = replace
+        self._watch = watch
         # These are by id, and hold the object so that its id is not used again.
-        self._mutables: dict[int, tuple[bytes, object]] = {}
+        self._mutables: Mutables = {}
         self._tuples: dict[int, tuple[bytes, object]] = {}
         self._references: dict[int, tuple[bytes, object]] = {}
         self._label = ""
         self._first = 0
         self._set_depth = 0
         self._set_visits = 0
+
+    @property
+    def mutables(self) -> Mutables:
+        return self._mutables
 
     def digest(self, label: str, value: object, token: str = "") -> str:
         """Later values refer to the mutable objects inside this one by `token`, or `label`."""
@@ -111,6 +123,8 @@ class Encoder:
                 raise Opaque(other.reason)
             return b"X" + self._form(other)
         if (parts := _immutable_parts(value, kind)) is not None:
+            if self._watch and issubclass(kind, _WITH_ATTRIBUTES) and hasattr(value, "__dict__"):
+                self._watch(vars(value))
             return self._items(b"I", (kind, *parts))
         if kind is frozenset:
             return self._set(value)
@@ -215,7 +229,7 @@ def _is_immutable(kind: type) -> bool:
         return issubclass(kind, (numpy.number, numpy.bool_, numpy.dtype, numpy.ufunc))
     if issubclass(kind, tuple):
         return not kind.__dictoffset__
-    return kind in (range, slice) or (top in _IMMUTABLE and kind.__name__ not in _MAY_LOOP)
+    return kind in (range, slice) or (top in _IMMUTABLE and kind.__name__ not in _EXCEPTIONS)
 
 
 def _immutable_parts(value: Any, kind: type) -> tuple[object, ...] | None:
@@ -245,6 +259,11 @@ def _immutable_parts(value: Any, kind: type) -> tuple[object, ...] | None:
         return ()
     if kind.__module__ == "typing" and kind.__name__ in ("TypeVar", "ParamSpec", "TypeVarTuple"):
         return repr(value), getattr(value, "__bound__", None), getattr(value, "__constraints__", ())
+    # These two reduce to mutable objects, so annotations would be hashed again for each task.
+    if kind is ForwardRef:
+        return (value.__forward_arg__,)
+    if kind.__name__ == "_CallableGenericAlias" and kind.__module__ in _TYPING:
+        return value.__origin__, value.__args__
     if (kind.__module__, kind.__name__) == ("pydantic._internal._decorators", "Decorator"):
         return value.cls_var_name, value.func, value.info  # The rest is its class's address.
     if kind is struct.Struct:
