@@ -3,7 +3,7 @@
 import os
 
 from vinecache.naming.algorithms import constructor
-from vinecache.naming.documents import canonical
+from vinecache.naming.documents import TaskDocument, canonical
 
 _ARGUMENTS = "argument ", "arguments", "keyword arguments"
 
@@ -20,7 +20,7 @@ class Stencil:
             if part.startswith(_ARGUMENTS) and len(value) == digits
         }
         self._facts = facts | self._blanks
-        form = canonical("task 1", [command, {}, [output], {}, "", [], [], self._facts])
+        form = canonical("task 1", TaskDocument(command, outputs=[output], facts=self._facts))
         self._form = form.decode("latin-1").replace("%", "%%")
         for part, blank in self._blanks.items():
             self._form = self._form.replace(blank, f"%({part})s")
