@@ -63,7 +63,7 @@ class Assembler:
             # A stock worker fails a minitask with inputs that has to wait, so those go first.
             mounted.sort(key=lambda one: one.delivery.fallible and not one.delivery.parts)
         if pull_pool and any(delivery.fallible for delivery in deliveries):
-            mounted.insert(0, self._depot.ticket)
+            mounted.insert(0, self._depot.puller.ticket)
             if any(delivery.pulled for delivery in deliveries):
                 native.add_feature(FEATURE)
         attach(native, plan, mounted)

@@ -1,34 +1,30 @@
 """Chooses each input's delivery, shares it between tasks, and clears it from workers after."""
 
 import logging
-import os
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from ndcctools.taskvine import cvine
 
-from vinecache.naming.files import hash_file
 from vinecache.naming.names import Cachename, Unnameable
 from vinecache.service.child import ChildService
-from vinecache.service.wire import TICKET_PREFIX, Entry, Level, source_url
+from vinecache.service.wire import Level
 from vinecache.taskvine import guarding, push, scripts
 from vinecache.taskvine.delivery import (
     Delivery,
     Mounted,
     by_minitask,
     flatten,
-    peer_flags,
     wire_name,
 )
 from vinecache.taskvine.file import File, MinitaskFile, PathFile, Production, TempFile
 from vinecache.taskvine.native import NativeFile
 from vinecache.taskvine.plan import Mount, Plan
+from vinecache.taskvine.pull import Puller
 from vinecache.taskvine.sources import Source
 
 log = logging.getLogger("vinecache")
-
-_SMALL_POOL = 2  # Workers. A pack would leave the manager too, so it would save nothing.
 
 
 def needs_route(source: Source) -> bool:
@@ -67,32 +63,18 @@ class Depot:
     ) -> None:
         self._workers = workers
         self.manager = manager
-        self._service = service
+        self.puller = Puller(service, pusher, workers)
         self._pusher = pusher
-        self._ticket: Mounted | None = None
         self._deliveries: weakref.WeakValueDictionary[Hashable, Delivery]
         self._deliveries = weakref.WeakValueDictionary()
         self._kept: dict[File, Delivery] = {}  # Cached inputs stay until they are undeclared.
         self._uses: Counter[str] = Counter()
         self._levels: dict[Cachename, Level] = {}
-        self._offered = False
-        self._packed: set[Cachename] = set()
-        self._unlimited: dict[Cachename, Source] = {}  # Trees that any node may pull.
         self._explained: set[str] = set()
         self._prepared: set[str] = set()
         self._spoiled: set[Cachename | Unnameable | None] = set()
         self.bytes_named = 0
         self.readers: Counter[Hashable] = Counter()  # Users by place, through any declaration.
-
-    @property
-    def ticket(self) -> Mounted:
-        if self._ticket is None:
-            name = TICKET_PREFIX + os.urandom(16).hex()
-            delivery = self._pusher.private(self._service.ticket.encode(), name)
-            self._uses[name] += 1
-            # As a link, so that a task that archives its sandbox does not take the token along.
-            self._ticket = Mounted(delivery, scripts.TICKET, cvine.VINE_MOUNT_SYMLINK)
-        return self._ticket
 
     def count_users(self, mounts: list[Mount], step: int) -> None:
         """A job or a library has come (1) or gone (-1)."""
@@ -205,10 +187,8 @@ class Depot:
             return self._pusher.url(source)
         if not needs_route(source):
             return self._pusher.copy(source)
-        if pull and name in self._packed and source.level:
-            return self._spread(source)
         if pull:
-            return self._pulled(source, name)
+            return self.puller.deliver(source, name)
         if source.origin:
             return self._pusher.url(source)
         if source.data is not None:
@@ -220,42 +200,6 @@ class Depot:
         if holders and holders >= self._workers():
             return self._pusher.placeholder(source)
         return self._pusher.tree(source) if source.tree else self._pusher.file(source)
-
-    def _pulled(self, source: Source, name: Cachename, is_pack: bool = False) -> Delivery:
-        anchor, flags = None, peer_flags(source)
-        fan_out = source.file.shareable and source.level > Level.TASK
-        if source.tree:
-            self._service.offer_tree(source.tree, source.path, fan_out)
-            flags = cvine.VINE_PEER_NOSHARE
-        elif source.origin:
-            self._service.offer_origin(source.origin, fan_out)
-        else:
-            anchor = None if source.path else self._pusher.copy(source).anchor
-            path = anchor.path if anchor else source.path
-            label = source.file.label if anchor or is_pack else ""
-            self._service.offer_file(name, path, fan_out, label, is_pack)
-        self._offered = True
-        url = source_url(self._service.ticket.session, Entry(name, source.level))
-        native = NativeFile(
-            cvine.VINE_URL, url, wire_name(source), source.level, size=source.size, flags=flags
-        )
-        delivery = Delivery(native, source.level)
-        delivery.label, delivery.name, delivery.anchor = source.file.label, name, anchor
-        delivery.pulled = delivery.fallible = True
-        delivery.source = source
-        return delivery
-
-    def _spread(self, source: Source) -> Delivery:
-        """The pack is pulled too: TaskVine would send peers for a pushed one before it is there."""
-        staged = self._pusher.pack(source)
-        digest, size = hash_file(staged.path, "blake3")
-        name = Cachename("file", "blake3", digest.hex())
-        packed = Source(source.file, Level.WORKFLOW, name, size, path=staged.path)
-        pack = self._pulled(packed, name, is_pack=True)
-        pack.anchor = staged
-        delivery = push.unpacked(source, pack)
-        delivery.spread = pack
-        return delivery
 
     def _temp(self, source: Source, production: Production) -> Delivery:
         anonymous = source._replace(name=Unnameable("a temp file"))
@@ -274,31 +218,6 @@ class Depot:
         if message not in self._explained:
             self._explained.add(message)
             log.warning("%s", message)
-
-    def publish(self) -> None:
-        """Return once the service knows of everything that workers may now ask it for."""
-        if self._offered:
-            self._offered = False
-            self._service.flush()
-
-    def make_room_for(self, tree: Delivery) -> bool:
-        """A second node lacks this tree. True if it now fans out as a pack, over peers."""
-        source = tree.source
-        assert tree.name and source and source.tree
-        if self._workers() > _SMALL_POOL:
-            self._packed.add(tree.name)
-            return True
-        self._service.offer_tree(source.tree, source.path, False)
-        self._service.flush()
-        self._unlimited[tree.name] = source
-        return False
-
-    def limit_if_crowded(self) -> None:
-        if self._unlimited and self._workers() > _SMALL_POOL:
-            for source in self._unlimited.values():
-                assert source.tree is not None
-                self._service.offer_tree(source.tree, source.path, True)
-            self._unlimited.clear()
 
     def prepare(self, placeholder: Delivery) -> None:
         """A worker lacks it after all."""
@@ -364,4 +283,3 @@ class Depot:
 
     def close(self) -> None:
         self._kept.clear()
-        self._ticket = None

@@ -138,7 +138,7 @@ class Dispatcher:
                     batch.pop()
             finally:
                 intake.named += batch[::-1]  # After Ctrl-C, the next wait goes on from here.
-            self.depot.publish()
+            self.depot.puller.publish()
             return len(intake.fresh) > waiting
         return False
 

@@ -145,7 +145,7 @@ class Recovery:
 
     def _may_pack(self, tree: Delivery) -> bool:
         try:
-            return self._dispatcher.depot.make_room_for(tree)
+            return self._dispatcher.depot.puller.make_room_for(tree)
         except TransientError:  # The service has died, and the next attempt will show it.
             return False
 

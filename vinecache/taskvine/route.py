@@ -37,7 +37,9 @@ class Route:
         if not (self._known or self._probing) and any(map(_needs_route, jobs)):
             self._probing = True
             dispatcher = self._dispatcher
-            dispatcher.run_own(Plan(scripts.PROBE), (dispatcher.depot.ticket,), self._conclude)
+            dispatcher.run_own(
+                Plan(scripts.PROBE), (dispatcher.depot.puller.ticket,), self._conclude
+            )
         return not self._probing
 
     def _conclude(self, probe: Job) -> None:
@@ -61,7 +63,7 @@ class Route:
             self.pull = False
         if self.pull:
             with suppress(TransientError):
-                dispatcher.depot.limit_if_crowded()
+                dispatcher.depot.puller.limit_if_crowded()
         if not self.pull or self._warned:
             return
         ours = NativeFile.on_workers(MARKER).replicas(dispatcher.address)
