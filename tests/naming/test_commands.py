@@ -109,6 +109,31 @@ def test_diff_takes_the_names_of_stored_trees(tmp_path, namer):
         assert f"{name}: ".encode() + cause in done.stderr
 
 
+def test_diff_takes_the_start_of_a_name_if_only_one_has_it(tmp_path):
+    store = node_store()
+    name = store.add_path(build(tmp_path / "old", {"a": b"1"}))
+    short = f"dir-blake3-{name.hex[:8]}"
+    assert vinecache("diff", short, tmp_path / "old").returncode == 0
+    assert b"is in neither store" in vinecache("diff", short, "dir-blake3-00000000").stderr
+    other = name._replace(hex=name.hex[:8].ljust(64, "0"))
+    os.link(store.folders.records.path(name), store.folders.records.path(other))
+    done = vinecache("diff", short, tmp_path / "old")
+    assert done.returncode == 2 and b"2 stored names" in done.stderr
+
+
+@pytest.mark.parametrize("words", ["name", "diff", "diff a", "watch", "publish", "fetch NAME"])
+def test_the_shell_completes_paths(monkeypatch, words):
+    monkeypatch.setenv("_VINECACHE_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", f"vinecache {words} da")
+    monkeypatch.setenv("COMP_CWORD", str(len(words.split()) + 1))
+    assert vinecache().stdout == b"file,da\n"
+
+
+def test_a_mistyped_command_gets_a_suggestion():
+    done = vinecache("explian")
+    assert done.returncode == 2 and b"Did you mean 'explain'?" in done.stderr
+
+
 def imported_by(*arguments):
     environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     done = subprocess.run(arguments, env=environment, capture_output=True, text=True, check=True)

@@ -1,6 +1,7 @@
 """`vinecache diff`"""
 
 import os
+import re
 import sys
 from contextlib import suppress
 
@@ -15,16 +16,19 @@ from vinecache.naming.names import Cachename
 from vinecache.naming.tree import Tree, differences
 from vinecache.settings import cache_dir
 
+_START_OF_A_NAME = re.compile(r"(dir|file|url|task)-[a-z0-9]+-[0-9a-f]{8,}")
+
 
 @click.command()
-@click.argument("first", metavar="A")
-@click.argument("second", metavar="B")
+@click.argument("first", metavar="A", type=click.Path(readable=False))
+@click.argument("second", metavar="B", type=click.Path(readable=False))
 @hash_option
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 def diff(first: str, second: str, algorithm: str, as_json: bool) -> None:
     """List the entries in which two directories differ.
 
-    A and B are paths, or cachenames of directories that `vinecache ls` shows.
+    A and B are paths, or cachenames of directories that `vinecache ls` shows. A name may be
+    cut short after 8 digits.
 
     Each entry is added, removed, changed (its bytes or link text), mode (only its executable bit)
     or kind (say, a file became a link). The exit status is 0 if they are the same, 1 if they
@@ -64,19 +68,24 @@ def diff(first: str, second: str, algorithm: str, as_json: bool) -> None:
 
 def _stored(argument: str) -> Tree | None:
     """None if it is a path, as all is that exists or is no cachename."""
-    if os.path.lexists(argument):
-        return None
-    try:
-        name = Cachename.parse(argument)
-    except VinecacheError:
+    if os.path.lexists(argument) or "/" in argument or not _START_OF_A_NAME.match(argument):
         return None
     from vinecache.store.locations import node_store
+    from vinecache.store.scratch import names_in
     from vinecache.store.store import Missing, Store
 
-    for store in (node_store(), Store(os.path.join(cache_dir(), "store"))):
+    stores = node_store(), Store(os.path.join(cache_dir(), "store"))
+    try:
+        names = {Cachename.parse(argument)}
+    except VinecacheError:
+        held = (text for store in stores for text in names_in(store.folders.records.directory))
+        names = {Cachename.parse(text) for text in held if text.startswith(argument)}
+    if len(names) > 1:
+        raise VinecacheError(f"{argument}: {len(names)} stored names start so; see `vinecache ls`")
+    for store in stores if names else ():
         with suppress(Missing):
-            return store.tree(name)
-    raise VinecacheError(f"{name}: is in neither store of this host; see `vinecache ls`")
+            return store.tree(*names)
+    raise VinecacheError(f"{argument}: is in neither store of this host; see `vinecache ls`")
 
 
 def _described(entry: Entry | None) -> dict[str, str] | None:

@@ -7,7 +7,9 @@ from vinecache.cli.naming_output import hash_option
 
 
 @click.command()
-@click.argument("arguments", metavar="PATH|URL|-...", nargs=-1, required=True)
+@click.argument(
+    "arguments", metavar="PATH|URL|-...", type=click.Path(readable=False), nargs=-1, required=True
+)
 @hash_option
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 def name(arguments: tuple[str, ...], algorithm: str, as_json: bool) -> None:

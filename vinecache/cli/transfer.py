@@ -11,7 +11,9 @@ from vinecache.settings import cache_dir
 
 
 @click.command()
-@click.argument("sources", metavar="PATH|URL...", nargs=-1, required=True)
+@click.argument(
+    "sources", metavar="PATH|URL...", type=click.Path(readable=False), nargs=-1, required=True
+)
 @click.option("--checksum", metavar="sha256:HEX", help="What a single URL must hold.")
 @click.option("--remove", is_flag=True, help="Stop offering these.")
 @hash_option
@@ -53,8 +55,13 @@ def publish(
 
 @click.command()
 @click.argument("name")
-@click.argument("destination", metavar="DEST")
-@click.option("--ticket", metavar="FILE", help="The default is any in the cache folder.")
+@click.argument("destination", metavar="DEST", type=click.Path(readable=False))
+@click.option(
+    "--ticket",
+    metavar="FILE",
+    type=click.Path(readable=False),
+    help="The default is any in the cache folder.",
+)
 @click.option("--link", is_flag=True, help="Make read-only hard links instead of a copy.")
 @click.option("--force", is_flag=True, help="Replace DEST if it exists.")
 def fetch(name: str, destination: str, ticket: str | None, link: bool, force: bool) -> None:

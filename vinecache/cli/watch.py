@@ -13,7 +13,7 @@ from vinecache.settings import cache_dir
 
 
 @click.command()
-@click.argument("directories", metavar="[DIR]...", nargs=-1)
+@click.argument("directories", metavar="[DIR]...", type=click.Path(readable=False), nargs=-1)
 @click.option("--remove", is_flag=True, help="Stop watching these directories.")
 @hash_option
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
