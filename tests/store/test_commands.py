@@ -89,6 +89,13 @@ def test_looking_at_a_node_creates_nothing():
     assert not os.path.exists(os.environ["VINECACHE_NODE_DIR"])
 
 
+def test_fsck_does_not_call_an_absent_store_sound(side):
+    label, store = side
+    assert vinecache("fsck", "--store", label).stdout == f"{label:<8} no store at {store.root}\n"
+    store.add_bytes(b"1")
+    assert vinecache("fsck", "--store", label).stdout == f"{label:<8} sound\n"
+
+
 def test_a_bad_bound_gets_one_line(monkeypatch):
     monkeypatch.setenv("VINECACHE_NODE_SIZE", "plenty")
     result = vinecache("status")

@@ -144,7 +144,10 @@ def fsck(repair: bool, which: str | None, as_json: bool) -> None:
             for problem in problems:
                 click.echo(problem)
             verdict = f"{len(problems)} problems, {'' if repair else 'not '}repaired"
-            click.echo(f"{label:<8} {verdict if problems else 'sound'}")
+            if not problems:
+                used = os.path.isdir(store.root) or (results and results.count())
+                verdict = "sound" if used else f"no store at {store.root}"
+            click.echo(f"{label:<8} {verdict}")
     if as_json:
         _print_json(report)
     if found and not repair:
