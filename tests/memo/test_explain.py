@@ -17,6 +17,7 @@ from vinecache.errors import VinecacheError
 from vinecache.memo import history, nearest
 from vinecache.memo.changes import between
 from vinecache.memo.memo import Memo
+from vinecache.memo.results import Result
 from vinecache.naming.documents import TaskDocument
 from vinecache.naming.namer import Namer
 
@@ -222,14 +223,16 @@ def test_a_killed_run_and_a_torn_journal_are_explained():
         memo = Memo(None, vinecache.Namer())
         for n in range(3):
             memo.find(f"{n:064x}", vinecache.TaskDocument(f"task {n}"), f"task {n}")
+        memo.finish(f"{0:064x}", vinecache.TaskDocument("task 0"), "task 0", "", {}, 1)
         os.kill(os.getpid(), 9)
     """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
-    assert "(killed, or still running): 3 had to run, 0 cached" in vinecache("explain")
+    heading = "(killed, or still running): 3 had to run (1 finished and recorded), 0 cached"
+    assert heading in vinecache("explain")
     (journal,) = Path(os.environ["VINECACHE_DIR"], "runs-v1").iterdir()
     journal.write_bytes(journal.read_bytes()[:-8])
     run()  # A run without tasks hides nothing.
-    assert [task["label"] for task in explained()["tasks"]] == ["task 0", "task 1"]
+    assert (explained()["ran"], explained()["recorded"]) == (3, 0)
 
 
 def test_history_is_bounded_and_keeps_the_documents_still_in_use(monkeypatch):
@@ -251,6 +254,26 @@ def test_explain_groups_by_reason_and_filters():
     ]
     assert len(vinecache("explain", "--all").splitlines()) == 3 + 8
     assert [task["label"] for task in explained("o 7")["tasks"]] == ["echo 7"]
+
+
+def test_hits_that_are_taken_back_save_nothing_and_are_listed_after_their_cause():
+    memo = Memo(None, Namer())
+    for seconds in (0.1, 0.2, 0.3):
+        memo.results.save(f"{seconds * 10:064.0f}", Result("", {}, seconds, "producer"))
+    for hit in [memo.reuse(f"{n:064}") for n in (1, 2, 3)]:
+        memo.retract(hit, "producer", "its temp file is needed")
+    memo.find("f" * 64, TaskDocument("consumer"), "consumer")
+    memo.close()
+    assert str(memo.seconds_saved) == "0.0"
+    assert vinecache("explain").splitlines()[2::3] == ["first run", "its temp file is needed"]
+
+
+def test_the_name_of_an_output_alone_relates_no_tasks():
+    run(TaskDocument("sort t > o", {"t": name("a")}, ["o"]))
+    run(TaskDocument("exit 3", {}, ["o"]))
+    assert reasons() == ["first run"]
+    run(TaskDocument("exit 4", {}, ["o"]))
+    assert reasons() == ["command changed"]
 
 
 def test_forget_takes_only_what_was_asked_for():

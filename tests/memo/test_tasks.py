@@ -322,15 +322,19 @@ def test_explain_and_warnings_name_failed_tasks_and_changed_urls(cluster, tmp_pa
     assert f"\nfailed: input missing: {tmp_path}/absent" in text
 
 
-def test_explain_lists_a_function_call_that_raised(cluster):
+def test_explain_lists_the_functions_that_raised(cluster):
     def broken():
         raise ValueError("no")
 
     with cluster.run(memoize=True) as run:
         run.m.install_library(run.m.create_library_from_functions("l", broken, add_env=False))
         run.finish(vine.FunctionCall("l", "broken"))
+        run.finish(vine.PythonTask(broken))
     explained = json.loads(subprocess.check_output(["vinecache", "explain", "--json"]))
-    assert explained["failures"] == [{"label": "broken", "how": "it raised an exception"}]
+    assert explained["failures"] == [
+        {"label": "broken", "how": "it raised an exception"},
+        {"label": broken.__qualname__, "how": "it raised ValueError"},
+    ]
 
 
 def test_what_a_subclass_adds_when_it_is_submitted_is_in_the_key(cluster):

@@ -69,7 +69,8 @@ def _heading(run: "Run") -> str:
     started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.started))
     state = "" if run.ended else " (killed, or still running)"
     failed = f", {len(run.failures)} failed" if run.failures else ""
-    counts = f"{len(run.tasks)} had to run, {run.hits} cached{failed}"
+    recorded = "" if run.ended else f" ({run.recorded} finished and recorded)"
+    counts = f"{len(run.tasks)} had to run{recorded}, {run.hits} cached{failed}"
     return f"{run.program or 'python'}, {started}{state}: {counts}"
 
 
@@ -87,11 +88,13 @@ def _sections(run: "Run", everything: bool) -> Iterator[str]:
 
 
 def _grouped(tasks: Iterable[tuple[str, str]], everything: bool) -> Iterator[str]:
-    """Each reason with the labels that share it, the commonest first."""
+    """Each reason with the labels that share it, the commonest first, and mere effects last."""
+    from vinecache.memo.explain import REMAKE
+
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for reason, label in tasks:
         groups[reason][label] += 1
-    for reason, labels in sorted(groups.items(), key=lambda group: -group[1].total()):
+    for reason, labels in sorted(groups.items(), key=lambda g: (g[0] == REMAKE, -g[1].total())):
         yield from ("", reason)
         shown = labels.most_common(None if everything else _LABELS_SHOWN)
         yield from (f"  {label}" + (f"  ({n} tasks)" if n > 1 else "") for label, n in shown)

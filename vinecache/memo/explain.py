@@ -12,6 +12,7 @@ from vinecache.naming.tree import Tree
 from vinecache.store.store import Store
 
 AUDIT = "audit of a recorded result"
+REMAKE = "its temp file is needed"
 MAX_EARLIER = 500_000  # Documents to compare with, from the newest runs back.
 
 
@@ -27,6 +28,7 @@ class Run(NamedTuple):
     program: str
     ended: bool  # False if it was killed, or is still going.
     hits: int
+    recorded: int  # Results of the tasks that ran.
     tasks: list[Explanation]  # Those that ran.
     failures: list[Failed]  # Those that failed, or could not run.
 
@@ -99,7 +101,8 @@ def last_run(history: History, store: Store) -> Run | None:
         return None
     progress = [event for event in events if isinstance(event, Progress)]
     superseded = {key for event in progress for key in event.superseded}
-    superseded -= {key for event in progress for key in event.succeeded}
+    succeeded = {key for event in progress for key in event.succeeded}
+    superseded -= succeeded
     ran = [e for e in events if isinstance(e, Ran) and e.key[:KEY_DIGITS] not in superseded]
     hits = sum(len(event.hits) - event.retracted for event in progress)
     varied = {key for event in progress for key in event.varied}
@@ -111,4 +114,5 @@ def last_run(history: History, store: Store) -> Run | None:
                 task.cause += ", which differed"
             tasks.append(explainer.explain(task))
     failures = [event for event in events if isinstance(event, Failed)]
-    return Run(start.time, start.program, any(e.ended for e in progress), hits, tasks, failures)
+    ended = any(event.ended for event in progress)
+    return Run(start.time, start.program, ended, hits, len(succeeded), tasks, failures)

@@ -1,7 +1,7 @@
 """What each run did: a journal of its own, and the listings of the trees that its tasks used.
 
-A journal is one zlib stream of JSON lines, flushed whenever a task starts. So a killed run leaves
-a readable one, and what its documents share takes no room.
+A journal is one zlib stream of JSON lines, flushed whenever a task starts or ends. So a killed
+run leaves a readable one, and what its documents share takes no room.
 """
 
 import os

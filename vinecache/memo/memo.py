@@ -34,7 +34,7 @@ class Memo:
         self.fingerprinter = Fingerprinter(namer.algorithm)
         self.hits = 0
         self.misses = 0
-        self.seconds_saved = 0.0
+        self._microseconds_saved = 0  # Whole, so that taking a hit back leaves nothing over.
         self._forced = forced()
         self._audit = audit
         self._dice = random.Random()  # Not the user's generator, which may be seeded.
@@ -49,6 +49,10 @@ class Memo:
         with suppress(OSError):
             self._history.prune()
 
+    @property
+    def seconds_saved(self) -> float:
+        return self._microseconds_saved / 1e6
+
     def reuse(self, key: str) -> Result | None:
         """Counts a hit. A miss is not noted: `find` does that."""
         result = None if self._forced or key in self._audited else self.results.lookup(key)
@@ -58,7 +62,7 @@ class Memo:
             self._audited[key] = result
             return None
         self.hits += 1
-        self.seconds_saved += result.seconds
+        self._microseconds_saved += round(result.seconds * 1e6)
         self._journal.hit(key)
         return result
 
@@ -77,7 +81,7 @@ class Memo:
     def retract(self, result: Result, label: str = "", reason: str = "") -> None:
         """A hit could not be used after all. With a reason, its task now runs."""
         self.hits -= 1
-        self.seconds_saved -= result.seconds
+        self._microseconds_saved -= round(result.seconds * 1e6)
         self._journal.progress.retracted += 1
         if reason:
             self._note_miss(Ran("", safe_label(label), printable(reason), {}))
@@ -127,6 +131,7 @@ class Memo:
             self._warn_once(one_line(error))
             return None
         self._journal.progress.succeeded.append(key[:KEY_DIGITS])
+        self._journal.write()  # So that a killed run can say how far it got.
         return result
 
     def note_failed(self, key: str, label: str) -> None:

@@ -9,6 +9,7 @@ from vinecache.memo.history import Ran
 _CANDIDATES = 4  # From each of the rarest values.
 _RAREST = 3
 _MAX_PROJECTIONS = 8
+_OF_OUTPUTS = "output ", "kind of output "  # Unrelated tasks often write to the same name.
 
 _Queue = list[int]  # The most preferred is last.
 
@@ -63,6 +64,10 @@ def _related(task: Ran, other: Ran) -> bool:
     """Under another label, only a task whose command was edited."""
     if task.label == other.label:
         return True
-    shared = len(task.fields.items() & other.fields.items())
-    edited = task.fields.get("command") != other.fields.get("command")
-    return edited and shared > 0 and 2 * shared >= max(len(task.fields), len(other.fields)) - 1
+    shared = task.fields.items() & other.fields.items()
+    if not shared or task.fields.get("command") == other.fields.get("command"):
+        return False
+    others = max(len(task.fields), len(other.fields)) - 1
+    if all(field.startswith(_OF_OUTPUTS) for field, _ in shared):
+        return len(shared) == others
+    return 2 * len(shared) >= others

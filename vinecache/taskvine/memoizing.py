@@ -4,12 +4,14 @@ import contextlib
 import logging
 import os
 import pickle
+import re
 import weakref
 from collections.abc import Iterator
 
 from ndcctools.taskvine import cvine
 
 from vinecache.errors import VinecacheError, one_line
+from vinecache.memo.explain import REMAKE
 from vinecache.memo.memo import Memo
 from vinecache.memo.results import Result
 from vinecache.naming.documents import TaskDocument, output_name
@@ -37,6 +39,8 @@ log = logging.getLogger("vinecache")
 
 MAX_CHECKED_RESPONSE = 16 << 20
 _NO_REASON = pickle.NONE + pickle.SETITEMS + pickle.STOP  # The end of {..., "Reason": None}.
+# Only the exception's class is kept: its message may quote an argument.
+_RAISED = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+([\w.<>]+)", re.MULTILINE)
 
 
 class Memoizer:
@@ -107,6 +111,9 @@ class Memoizer:
         task = job.task
         if (job.number or job.remakes) and not task.successful() and task.result != "cancelled":
             how = f"exit status {task.exit_code}" if task.completed() else task.result
+            ran_python = isinstance(task, PythonTask) and task.exit_code == 1
+            if ran_python and (raised := _RAISED.findall(task.std_output or "")):
+                how = f"it raised {raised[-1]}"
             self.memo.note_outcome(job.label, f"{how}: {job.failure}" if job.failure else how)
 
     def _step_down(self, job: Job) -> None:
@@ -187,7 +194,7 @@ class Memoizer:
 
     def note_remake(self, job: Job) -> None:
         if job.hit:
-            self.memo.retract(job.hit, job.label, "its temp file is needed")
+            self.memo.retract(job.hit, job.label, REMAKE)
             job.hit = None
             if not self._warned_of_remakes:
                 self._warned_of_remakes = True
