@@ -141,9 +141,11 @@ def _bind(
 ) -> list[tuple[str, object]]:
     """Arguments by parameter. A function sees the order only of the keywords that it collects."""
     code = function.__code__
-    given = min(len(args), code.co_argcount)
     names = code.co_varnames
-    bound = [("argument " + names[at], args[at]) for at in range(given)]
+    given, bound = 0, []
+    for value in args[: code.co_argcount]:  # A comprehension costs a call, which every hit pays.
+        bound.append(("argument " + names[given], value))
+        given += 1
     if kwargs:
         kwargs = dict(kwargs)
         first = max(given, code.co_posonlyargcount)
