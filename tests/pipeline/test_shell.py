@@ -88,6 +88,13 @@ def test_valid_commands_and_handled_failures_succeed(project):
     assert outcome(project, PRINTING_Y) == ({}, dict.fromkeys(PRINTING_Y, "y"))
 
 
+def test_text_is_utf_8_unless_the_command_says_otherwise(project):
+    pipeline = project.pipeline()
+    pipeline.step("s", "(printf é | wc -m; printf é | LANG=C wc -m) > out")
+    pipeline.run()
+    assert project.results() == {"s": "1\n2"}
+
+
 def test_a_syntax_error_settles_nothing(project):
     report = project.counting("echo > out; fi", missing_data_exit=2).run()
     assert not report.settled and "syntax error" in report.failures[0].reason

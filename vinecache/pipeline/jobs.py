@@ -16,7 +16,10 @@ INHERITED = (
     "CONDA_PREFIX",
     "VIRTUAL_ENV",
 )
-FIXED = {"LANG": "C.UTF-8"}
+
+# C.UTF-8 has these as C does, but every program would open a file for each as it starts.
+_PLAIN = "ADDRESS IDENTIFICATION MEASUREMENT MESSAGES MONETARY NAME PAPER TELEPHONE"
+FIXED = {"LANG": "C.UTF-8"} | {f"LC_{category}": "C" for category in _PLAIN.split()}
 
 MISSING_DATA_STATUS = 66  # Of a function that raised MissingData.
 
