@@ -63,6 +63,8 @@ def test_packing_changes_directories_and_nothing_else(tmp_path, outputs, said):
     done = shell(str(script), folder)
     if expected:
         assert (done.returncode, done.stdout) == (expected.returncode, expected.stdout)
+    if "Syntax error" in done.stderr or "syntax error" in done.stderr:
+        return  # Nothing on the first line may have run, so the task has no outputs.
     packed = [int(line) for line in (folder / scripts.PACKED_LIST).read_text().split()]
     assert packed == [index for index, is_tree in enumerate(outputs.values()) if is_tree]
     for name, is_tree in outputs.items():
@@ -75,6 +77,7 @@ def test_packing_changes_directories_and_nothing_else(tmp_path, outputs, said):
         "trap 'echo bye; exit 3' TERM; kill $$; echo unreached",
         "test() { echo mine; }; cd() { :; }; test",
         "exec echo replaced",
+        "\nno-such-program 2>&1",
         "set -eu; IFS=n; cd /; false",
         "echo $0 $# # and a comment",
     ],

@@ -9,7 +9,6 @@ The worker's own copy is looked at: it has the same inodes, and no task moves or
 
 import os
 from collections.abc import Iterable, Sequence
-from shlex import quote
 
 from vinecache.naming.names import one_off_name
 from vinecache.service.wire import WRONG_SUFFIX
@@ -20,8 +19,8 @@ from vinecache.taskvine.scripts import HOOK, SYSTEM_TOOLS, Script
 EXIT_SPOILED = 199
 _FILE = ".vinecache-guard"
 _LONGEST_INLINE = 16_000  # Linux allows a command 128 KiB.
-_REPORT = "\nvinecache: the shared input %s was changed on the worker\n"
-_COMPLAIN = f'vinecache_s=1 && printf {quote(_REPORT)} "$vinecache_e"'
+_REPORT = "vinecache: the shared input %s was changed on the worker"
+_COMPLAIN = f'vinecache_s=1 && printf "\\n{_REPORT}\\n" "$vinecache_e"'
 _PATH = '"../cache/$vinecache_e"'
 _IS_NEW = f"test {_PATH} -nt {HOOK}"
 

@@ -100,8 +100,9 @@ class Script:
         self.after: list[str] = []  # Run in the sandbox however it ends. `s` is its status.
 
     def __str__(self) -> str:
+        """Our steps share the command's first line, so that errors give its own line numbers."""
         if not self.after:
-            return "\n".join([*self.before, self.command])
+            return "; ".join([*self.before, self.command])
         finish = (
             '{ s=$?; set +eux; } 2> /dev/null; cd "$vinecache_sandbox" || exit "$s"; '
             f'{SYSTEM_TOOLS}; {"; ".join(self.after)}; exit "$s"'
@@ -110,4 +111,4 @@ class Script:
         if _MAY_UPSET_THE_TRAP.search(command):  # Only then is a shell of its own worth starting.
             command = f"trap : TERM; /bin/sh -c {quote(command)} sh"  # We outlast its `kill 0`.
         trap = f"vinecache_sandbox=$PWD; trap {quote(finish)} EXIT"
-        return "\n".join([*self.before, trap, command])
+        return "; ".join([*self.before, trap, command])
