@@ -17,7 +17,7 @@ import pytest
 from tests.support.disks import Link, build
 from tests.support.trees import next_tick, reference_name
 from vinecache import Namer
-from vinecache.naming import batch, stamps
+from vinecache.naming import batch, processes, stamps
 from vinecache.naming.files import SMALL
 from vinecache.naming.index import Index
 from vinecache.naming.stamps import LOCAL, NETWORK, SECOND, UNTRUSTED, has_passed
@@ -38,6 +38,12 @@ def database() -> Path:
 @pytest.fixture
 def root(tmp_path):
     return build(tmp_path / "tree", TREE)
+
+
+@pytest.fixture
+def no_helpers(monkeypatch):
+    """A helper may be a new interpreter, which sees nothing that a test has patched."""
+    monkeypatch.setattr(processes, "cores", lambda: 1)
 
 
 def test_what_was_just_written_is_read_once(root):
@@ -76,7 +82,7 @@ def test_an_edit_with_size_and_mtime_restored_is_seen(root, name, replace):
     assert hashed_by_a_new_namer(root, path) >= before.st_size
 
 
-def test_a_file_hashed_within_its_own_clock_tick_is_not_trusted(root, monkeypatch):
+def test_a_file_hashed_within_its_own_clock_tick_is_not_trusted(root, monkeypatch, no_helpers):
     monkeypatch.setattr(stamps, "_CLOCK_REALTIME_COARSE", 1)  # A clock that is far behind.
     for _ in range(2):
         assert hashed_by_a_new_namer(root) == SMALL + 7
@@ -99,7 +105,7 @@ def test_how_old_a_stamp_must_be(ctime, age, storage, passed):
     assert has_passed(ctime, ctime + age, storage) == passed
 
 
-def test_on_a_network_mount_only_fresh_small_files_are_read_again(root, monkeypatch):
+def test_on_a_network_mount_only_fresh_small_files_are_read_again(root, monkeypatch, no_helpers):
     monkeypatch.setattr(batch, "storage_of", lambda path: NETWORK)
     assert [hashed_by_a_new_namer(root) for _ in range(2)] == [SMALL + 7, 6]
     monkeypatch.setattr(stamps, "_SKEW", 0)
