@@ -9,6 +9,14 @@ sys.path += sys.argv[2:]
 import vinecache.taskvine as vine
 from tests.support.cluster import OURS, STOCK, Cluster
 from tests.support.content import SURVEY, awkward_tree, bulky, survey, write
+from tests.support.scribbling import FORCE, SEEN
+
+
+def shell(command):
+    import subprocess
+
+    return subprocess.getoutput(command) + "\n"
+
 
 folder = Path(sys.argv[1])
 tree = awkward_tree(folder / "tree")
@@ -28,6 +36,14 @@ for program in (OURS, STOCK):
             assert run.finish(vine.PythonTask(pow, 2, 3)).output == 8
             assert (run.m.cache_stats.bytes_moved < 100_000) == bool(attempt)
             assert (run.m.cache_stats.bytes_served > 0) == (program == OURS and not attempt)
+            if attempt and program == OURS:
+                library = run.m.create_library_from_functions("shell", shell, add_env=False)
+                run.m.install_library(library)
+                for command in (FORCE, SEEN):
+                    call = vine.FunctionCall("shell", "shell", command.format("in"))
+                    call.add_input(file, "in")
+                    run.finish(call)
+                assert call.output == "file\n"
             if not attempt and program == STOCK:
                 failing = run.m.declare_minitask(vine.Task("false"), "out", cache="forever")
                 assert run.finish(run.task("true", {"in": failing})).result == "input missing"

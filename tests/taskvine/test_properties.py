@@ -65,7 +65,7 @@ def test_packing_changes_directories_and_nothing_else(tmp_path, outputs, said):
         assert (done.returncode, done.stdout) == (expected.returncode, expected.stdout)
     if "Syntax error" in done.stderr or "syntax error" in done.stderr:
         return  # Nothing on the first line may have run, so the task has no outputs.
-    packed = [int(line) for line in (folder / scripts.PACKED_LIST).read_text().split()]
+    packed = [int(line) for line in (folder / scripts.NOTES).read_text().split()]
     assert packed == [index for index, is_tree in enumerate(outputs.values()) if is_tree]
     for name, is_tree in outputs.items():
         assert (folder / name).read_bytes().startswith(b"stamp\n" if is_tree else b"content")

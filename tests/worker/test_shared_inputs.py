@@ -1,17 +1,18 @@
 """No task's result rests on a shared input that another task changed, or that a peer sent wrong."""
 
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
 import vinecache.taskvine as vine
+from tests.support.cluster import STOCK
 from tests.support.content import bulky, write
 from tests.support.origin import Page, ScriptedOrigin
+from tests.support.scribbling import BACKDATED, FORCE, SEEN, UNDO, WRITES, on, wait_for
 from vinecache import Namer
 from vinecache.store.store import Store
-
-FORCE = "chmod u+w {0} && echo dirt > {0}"
-SEEN = "head -n 1 {0}"
 
 
 def shared_inputs(run, folder):
@@ -27,14 +28,41 @@ def shared_inputs(run, folder):
     ]
 
 
-@pytest.mark.parametrize("delivery", ["pull", "push"])
-def test_a_forced_write_reaches_no_later_task(cluster, tmp_path, caplog, delivery):
-    with cluster.run(delivery=delivery) as run:
+@pytest.mark.parametrize("scribble", WRITES.values(), ids=WRITES)
+@pytest.mark.parametrize("how", ["pull", "push", "link"])
+def test_a_forced_write_reaches_no_later_task_or_run(cluster, tmp_path, caplog, how, scribble):
+    with cluster.run(delivery="push" if how == "push" else "pull") as run:
         for file, path in shared_inputs(run, tmp_path):
             caplog.clear()
-            assert run.see(file, f"{SEEN}; {FORCE}; {SEEN}".format(path)) == "clean\ndirt\n"
+            writer = run.task(f"{SEEN}; {scribble}; {SEEN} | cut -c -4".format(path))
+            writer.add_input(file, "in", mount_symlink=how == "link")
+            assert run.finish(writer).std_output == "clean\ndirt\n"
             assert run.see(file, SEEN.format(path)) == "clean\n"
             assert "was changed on a worker" in caplog.text
+    caplog.clear()
+    with cluster.run() as run:
+        for file, path in shared_inputs(run, tmp_path):
+            assert run.see(file, SEEN.format(path)) == "clean\n"
+    assert not caplog.text
+
+
+def test_a_copy_of_one_cached_file_over_another_is_found(cluster, tmp_path):
+    for command, seen in (("chmod u+w a; cp -p b a; ", "two"), ("", "one")):
+        with cluster.run(min_cache="forever") as run:
+            inputs = {
+                name: run.m.declare_file(write(tmp_path / name, bulky(label)), cache=True)
+                for name, label in (("a", "one"), ("b", "two"))
+            }
+            assert run.finish(run.task(f"{command}head -c 3 a", inputs)).std_output == seen
+            assert run.see(inputs["a"], "head -c 3 in") == "one"
+
+
+def test_a_stock_worker_finds_a_plain_write_to_a_file(cluster, tmp_path):
+    cluster.program = STOCK
+    with cluster.run() as run:
+        for file, path in shared_inputs(run, tmp_path)[:2]:
+            run.see(file, f"sleep 0.05; {FORCE.format(path)}")
+            assert run.see(file, SEEN.format(path)) == "clean\n"
 
 
 @pytest.mark.parametrize(
@@ -44,6 +72,7 @@ def test_a_forced_write_reaches_no_later_task(cluster, tmp_path, caplog, deliver
         "cd in; IFS=-; set -e",
         "cd in; head -c 2000 /dev/zero",
         "cd in; exec",
+        "cd in; set -Cu; unset VINECACHE_HOOK; umask 777; set +C",
     ],
 )
 def test_nothing_that_a_task_does_first_hides_its_write(cluster, tmp_path, before):
@@ -53,67 +82,106 @@ def test_nothing_that_a_task_does_first_hides_its_write(cluster, tmp_path, befor
         assert run.see(tree, "cat in/file") == "clean\n"
 
 
-def test_a_library_gets_what_was_declared_after_a_forced_write(cluster, tmp_path):
-    def read():
-        with open(os.environ["DATA"]) as stream:
-            return stream.readline()
-
-    with cluster.run() as run:
-        file = run.m.declare_file(write(tmp_path / "small", "clean\n"), cache=True)
-        run.see(file, FORCE.format("in"))
-        library = run.m.create_library_from_functions(
-            "reader", read, add_env=False, init_command="DATA=$PWD/in"
-        )
-        library.add_input(file, "in")
-        run.m.install_library(library)
-        assert run.finish(vine.FunctionCall("reader", "read")).output == "clean\n"
-
-
-def test_a_forced_write_reaches_no_task_that_runs_meanwhile(cluster, tmp_path):
-    started, written = tmp_path / "started", tmp_path / "written"
-    reading = f"touch {started}; until test -e {written}; do sleep 0.02; done; head -n 1 in"
-    writing = f"until test -e {started}; do sleep 0.02; done; {FORCE.format('in')}; touch {written}"
+@pytest.mark.parametrize("size", [10, 300_000])
+@pytest.mark.parametrize("afterwards", [":", UNDO], ids=["left", "undone"])
+def test_a_write_reaches_no_task_that_started_first(cluster, tmp_path, size, afterwards):
+    started, written, read, done = (tmp_path / step for step in "1234")
+    reading = f"touch {started}; {wait_for(written)}; head -n 1 in; touch {read}; {wait_for(done)}"
+    writing = f"{BACKDATED}; touch {written}; {wait_for(read)}; {afterwards}; touch {done}"
     with cluster.run(memoize=True) as run:
-        file = run.m.declare_file(write(tmp_path / "large", bulky("clean")), cache="forever")
-        reader, writer = (run.task(command, {"in": file}) for command in (reading, writing))
-        run.finish(reader, writer)
-        assert (reader.std_output, writer.successful()) == ("clean\n", True)
+        file = run.m.declare_file(write(tmp_path / "in", bulky("clean", size)), cache=True)
+        run.submit(reader := run.task(reading, {"in": file}))
+        run.until(started.exists)
+        assert run.finish(run.task(writing.format("in"), {"in": file})).successful()
+        assert reader.std_output == "clean\n"
 
 
-@pytest.mark.parametrize("path", ["in", "in/file"])
-def test_a_write_to_a_temp_reaches_no_other_task(cluster, path):
+@pytest.mark.parametrize("level", [False, "forever"])
+def test_a_write_reaches_no_other_worker_of_the_node(cluster, tmp_path, level):
+    path, written, done = write(tmp_path / "in", bulky("clean")), tmp_path / "1", tmp_path / "2"
+    with cluster.run() as first:
+        writing = f"{BACKDATED.format('in')}; touch {written}; {wait_for(done)}"
+        first.submit(first.task(writing, {"in": first.m.declare_file(path, cache="forever")}))
+        first.until(written.exists)
+        with cluster.run(memoize=True) as second:
+            assert second.see(second.m.declare_file(path, level), SEEN.format("in")) == "clean\n"
+        done.touch()
+
+
+def test_a_write_by_a_task_that_is_killed_reaches_no_later_run(cluster, tmp_path):
+    path = write(tmp_path / "in", bulky("clean"))
     with cluster.run() as run:
-        temp = run.m.declare_temp()
-        producer = run.task(
-            f"mkdir -p $(dirname {path}); echo clean > {path}", outputs={"in": temp}
-        )
-        command = f"{SEEN}; sleep 0.05; {FORCE}; sleep 0.05; {SEEN}".format(path)
-        consumers = [run.task(command, {"in": temp}) for _ in range(4)]
-        run.finish(producer, *consumers)
-        assert [task.std_output for task in consumers] == ["clean\ndirt\n"] * 4
-        assert run.see(temp, SEEN.format(path)) == "clean\n"
-
-
-def test_the_only_task_that_has_a_temp_may_write_to_it(cluster, caplog):
+        file = run.m.declare_file(path, cache="forever")
+        killed = run.task(f"{BACKDATED.format('in')}; kill -9 $$", {"in": file})
+        assert run.finish(killed).exit_code == 9
     with cluster.run() as run:
-        temp = run.m.declare_temp()
-        run.finish(run.task("echo one > out", outputs={"out": temp}))
-        assert run.see(temp, "sleep 0.05; echo two >> in; cat in") == "one\ntwo\n"
-        assert not caplog.text
-        assert run.see(temp) == "one\n"
+        assert run.see(run.m.declare_file(path, "forever"), SEEN.format("in")) == "clean\n"
+
+
+@pytest.mark.parametrize("context", [False, True])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "echo dirt > sub/added",
+        "rm sub/file",
+        "sed -i s/clean/dirty/ sub/file",
+        "mkdir __pycache__ && mv sub moved",
+        "touch sub/added && touch -r bin sub",
+    ],
+)
+def test_a_change_to_a_linked_tree_reaches_no_other_task(cluster, tmp_path, context, change):
+    def run_in_tree(run, command):
+        tree = run.m.declare_file(tmp_path / "tree", cache="forever")
+        task = run.task(f"true; cd {'__vine_env_0' if context else 'in'} && {command}")
+        if context:
+            task.add_execution_context(tree)
+        else:
+            task.add_input(tree, "in", mount_symlink=True)
+        assert run.finish(task).successful()
+        return task.std_output
+
+    write(tmp_path / "tree" / "sub" / "file", "clean\n")
+    write(tmp_path / "tree" / "bin" / "run_in_env", '#!/bin/sh\nexec "$@"').chmod(0o755)
+    for commands in ([change], []):
+        with cluster.run() as run:
+            outputs = [run_in_tree(run, one) for one in (*commands, "cat sub/*")]
+            assert outputs[-1] == "clean\n"
+
+
+def test_an_input_mounted_inside_a_linked_tree_stays_out_of_the_shared_one(cluster, tmp_path):
+    with cluster.run() as run:
+        tree = run.m.declare_file(write(tmp_path / "tree" / "file", "").parent, cache=True)
+        host = run.task("ls in/")
+        host.add_input(tree, "in", mount_symlink=True)
+        host.add_input(run.m.declare_buffer("guest"), "in/guest")
+        assert run.finish(host).std_output == "file\nguest\n"
+        assert run.see(tree, "ls in") == "file\n"
 
 
 def test_a_minitask_keeps_nothing_that_it_made_from_a_changed_input(cluster, tmp_path):
     with cluster.run() as run:
         file = run.m.declare_file(write(tmp_path / "large", bulky("clean")), cache=True)
-        writer = run.task(FORCE.format("in"))
-        writer.add_input(file, "in", mount_symlink=True)
-        assert run.finish(writer).successful()
+        run.finish(run.task(f"{FORCE.format('in')}; kill -9 $$", {"in": file}))
         first_line = run.task("head -n 1 in > out", {"in": file})
-        made = run.m.declare_minitask(first_line, "out", cache="forever")
-        task = run.finish(run.task("cat in", {"in": made}))
-        assert not task.successful()
-        assert "was changed on the worker" in task.std_output
+        assert run.see(run.m.declare_minitask(first_line, "out", cache="forever")) == "clean\n"
+
+
+def test_bytecode_and_opening_for_writing_cost_no_second_run(cluster, tmp_path, caplog):
+    runs = tmp_path / "runs"
+    write(tmp_path / "tree" / "package" / "module.py", "print('clean')")
+    command = (
+        f"echo >> {runs}; chmod u+w in/package/module.py && true <> in/package/module.py && "
+        f"cd in && {sys.executable} -ES -c 'import package.module' && ls package"
+    )
+    with cluster.run() as run:
+        tree = run.m.declare_file(tmp_path / "tree", cache="forever")
+        tasks = [run.task(command) for _ in range(4)]
+        for task in tasks:
+            task.add_input(tree, "in", mount_symlink=True)
+            task.set_env_var("LC_ALL", "C")
+        run.finish(*tasks)
+    assert {task.std_output for task in tasks} == {"clean\n__pycache__\nmodule.py\n"}
+    assert (runs.read_text(), caplog.text) == ("\n" * 4, "")
 
 
 def test_what_a_task_may_do_with_a_shared_input_costs_no_second_run(cluster, tmp_path, caplog):
@@ -148,10 +216,8 @@ def test_thousands_of_shared_inputs_fit(cluster):
     assert [task.std_output for task in tasks] == ["1500\n"] * 2
 
 
-def on(node, run, command, file):
-    task = run.task(command, {"in": file})
-    task.add_feature(node)
-    return run.finish(task).std_output
+def seen_on(node, run, command, file):
+    return run.finish(on(node, run.task(command, {"in": file}))).std_output
 
 
 @pytest.mark.parametrize("level", [True, "forever"])
@@ -159,9 +225,15 @@ def test_a_wrong_copy_from_a_peer_reaches_no_task(cluster, tmp_path, level):
     path, seen = write(tmp_path / "large", bulky("clean")), tmp_path / "seen"
     with cluster.run(workers=2) as run:
         file = run.m.declare_file(path, cache=level)
-        rot = "chmod u+w in && printf dirty | dd of=in conv=notrunc 2> /dev/null && chmod u-w in"
-        on("node", run, f'{rot} && touch -r "$VINECACHE_HOOK" in', file)
-        assert on("node2", run, f"head -n 1 in | tee -a {seen}", file) == "clean\n"
+        held = Path(
+            seen_on("node", run, "find $PWD/../cache -samefile in | xargs realpath", file).split()[
+                0
+            ]
+        )
+        held.chmod(0o600)
+        with held.open("r+b") as stream:
+            stream.write(b"dirty")
+        assert seen_on("node2", run, f"head -n 1 in | tee -a {seen}", file) == "clean\n"
     assert seen.read_text() == "clean\n"
 
 
@@ -172,6 +244,6 @@ def test_a_url_that_a_peer_has_from_an_earlier_run_is_checked_and_kept(cluster, 
         for nodes in (["node"], ["node", "node2"]):
             with cluster.run(workers=len(nodes)) as run:
                 file = run.m.declare_url(url, cache="forever")
-                assert {on(node, run, "wc -c < in", file) for node in nodes} == {"300000\n"}
+                assert {seen_on(node, run, "wc -c < in", file) for node in nodes} == {"300000\n"}
         assert Store(tmp_path / "node2" / "store").read_bytes(Namer().url(url)) == data
     assert not caplog.text

@@ -42,7 +42,7 @@ class Arrivals:
             recorded = job.key is not None and job.complete and self._record(job)
             if self._memoizer and job.key and task.completed() and task.exit_code:
                 self._memoizer.memo.note_failed(job.key, job.label)
-            packed = self._outputs.packed_positions(job.landings)
+            packed, fingerprints = self._outputs.notes(job.landings)
             for landing, mount, arrived in due:
                 file = mount.file
                 if not arrived:
@@ -53,7 +53,9 @@ class Arrivals:
                     file.unmade = None
                     if isinstance(file, PathFile) and file.level:
                         self._depot.replace_replica(file, landing.native.name)
-                elif self._keep_temp(job, landing, landing.position in packed, recorded):
+                elif made := self._keep_temp(job, landing, recorded):
+                    made.packed = landing.position in packed
+                    made.fingerprint = fingerprints.get(mount.name, "")
                     kept.add(landing.native)
         except (OSError, VinecacheError) as error:
             log.warning("%s lost an output: %s", str(job), one_line(error))
@@ -77,7 +79,7 @@ class Arrivals:
             log.warning("%s is not recorded: %s", str(job), one_line(error))
             return False
 
-    def _keep_temp(self, job: Job, landing: Landing, packed: bool, recorded: bool) -> bool:
+    def _keep_temp(self, job: Job, landing: Landing, recorded: bool) -> Production | None:
         mount = landing.mount
         assert mount is not None and isinstance(mount.file, TempFile)
         file = mount.file
@@ -85,7 +87,7 @@ class Arrivals:
         if job.remakes:
             production = job.remakes.production_at(index)
             if production is None or not job.task.successful():
-                return False
+                return None
         elif self._memoizer and recorded:
             production = self._memoizer.production(job, index)
         else:
@@ -94,8 +96,8 @@ class Arrivals:
         if not job.remakes or file.undeclared:
             file.produced(production)
         if production.native is not None:
-            return False
-        production.native, production.packed = landing.native, packed
+            return None
+        production.native = landing.native
         if file.undeclared and not file.users:
             self._depot.forget(file)
-        return True
+        return production

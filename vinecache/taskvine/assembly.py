@@ -9,6 +9,7 @@ from vinecache.service.wire import FEATURE
 from vinecache.taskvine.delivery import Delivery, Mounted, attach, flatten
 from vinecache.taskvine.depot import Depot
 from vinecache.taskvine.file import TempFile
+from vinecache.taskvine.guarding import guard_call, guard_command, guard_library
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.libraries import Library
 from vinecache.taskvine.native import NativeTask, address_of
@@ -32,9 +33,7 @@ class Assembler:
             self._install(library, pull, pull_pool)
         shell = not job.needs_library  # A call's command is the name of a function.
         script, mounted = self._depot.mount(plan, job.sources, pull, shell, not job.remakes)
-        native, deliveries = self._with_inputs(
-            job.settings, plan, [*mounted, *job.given], pull_pool
-        )
+        native = NativeTask.copy_of(job.settings)
         if job.returning and not (job.task._adopted or job.remakes):
             native.set_priority(math.nextafter(job.task._priority, math.inf))
         outputs = plan.outputs
@@ -42,6 +41,9 @@ class Assembler:
             outputs = [mount for mount in outputs if isinstance(mount.file, TempFile)]
         if outputs:
             job.landings = self._outputs.attach(native, outputs, script, shell)
+        temps = [mount.name for mount in outputs if isinstance(mount.file, TempFile)]
+        mounted += guard_command(script, mounted, temps) if shell else guard_call(mounted, temps)
+        deliveries = self._add_inputs(native, plan, [*mounted, *job.given], pull_pool)
         if shell and (command := str(script)) != plan.command:
             native.set_command(command)
         job.anchors = tuple([one.anchor for one in deliveries if one.anchor])
@@ -54,10 +56,9 @@ class Assembler:
         self._depot.hold(job.deliveries)
         return native
 
-    def _with_inputs(
-        self, settings: Any, plan: Plan, mounted: list[Mounted], pull_pool: bool
-    ) -> tuple[NativeTask, tuple[Delivery, ...]]:
-        native = NativeTask.copy_of(settings)
+    def _add_inputs(
+        self, native: NativeTask, plan: Plan, mounted: list[Mounted], pull_pool: bool
+    ) -> tuple[Delivery, ...]:
         deliveries = flatten(mounted)
         if len(deliveries) > _WORKER_TRANSFERS:
             # A stock worker fails a minitask with inputs that has to wait, so those go first.
@@ -67,13 +68,14 @@ class Assembler:
             if any(delivery.pulled for delivery in deliveries):
                 native.add_feature(FEATURE)
         attach(native, plan, mounted)
-        return native, deliveries
+        return deliveries
 
     def _install(self, library: Library, pull: bool, pull_pool: bool) -> None:
         assert library.sources is not None
-        script, mounted = self._depot.mount(library.plan, library.sources, pull, library=True)
-        script.after.clear()  # It never ends, and the worker adds arguments to its command.
-        native, deliveries = self._with_inputs(library.task._task, library.plan, mounted, pull_pool)
+        script, mounted = self._depot.mount(library.plan, library.sources, pull)
+        mounted += guard_library(script, mounted)
+        native = NativeTask.copy_of(library.task._task)
+        deliveries = self._add_inputs(native, library.plan, mounted, pull_pool)
         native.set_command(str(script))
         native.install_as_library(address_of(self._vine), library.name)
         library.deliveries = deliveries

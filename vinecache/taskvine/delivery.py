@@ -31,9 +31,9 @@ class Delivery:
     placeholder = False  # Good only for workers that have it already.
     parts: tuple[Mounted, ...] = ()
     is_part = False
-    was_mounted = False
     guarded: Source | None = None  # What it delivers, if tasks check it for damage.
     spread: "Delivery | None" = None  # Its pack, which stays on workers for those that come later.
+    fingerprint: str | None = None  # Of a temp, which has no name to be checked against.
     temp = False  # It is lost if the workers that hold it leave.
     anchor: Unlinker | None = None  # Its staged file.
 

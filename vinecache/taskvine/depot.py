@@ -7,8 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from ndcctools.taskvine import cvine
 
+from vinecache.naming.algorithms import digest_of
 from vinecache.naming.names import Cachename, Unnameable
 from vinecache.service.child import ChildService
+from vinecache.service.orders import FINGERPRINT
 from vinecache.service.wire import Level
 from vinecache.taskvine import guarding, push, scripts
 from vinecache.taskvine.delivery import (
@@ -57,6 +59,11 @@ def _as_produced(source: Source) -> NativeFile | None:
     return None
 
 
+def _has_guests(name: str, plan: Plan) -> bool:
+    """Whether another input is mounted inside this one, or merged with it."""
+    return sum(f"{other.name}/".startswith(f"{name}/") for other in plan.inputs) > 1
+
+
 class Depot:
     def __init__(
         self, manager: int, service: ChildService, pusher: push.Pusher, workers: Callable[[], int]
@@ -95,19 +102,18 @@ class Depot:
         pull: bool,
         shell: bool = True,
         checked_after: bool = False,
-        library: bool = False,
     ) -> tuple[scripts.Script, list[Mounted]]:
         """The script and mounts that give a task these inputs.
 
         With `checked_after`, nothing is kept unless its steady files have stayed as they were.
         """
         mounted: list[Mounted] = []
-        borrowed, shared = [], []
-        for (file, name, flags, _), source in zip(plan.inputs, sources, strict=True):
-            several_users = file.users > 1 or source.name in self._levels
-            # Nobody would hear of it if a library's guard found that a task had changed the file.
-            apart = library and several_users and not (source.production or needs_route(source))
-            if source.level and (apart or source.name in self._spoiled):
+        borrowed = []
+        for (_, name, flags, _), source in zip(plan.inputs, sources, strict=True):
+            linked = flags & cvine.VINE_MOUNT_SYMLINK
+            # Through the link, the worker would put another input into the shared tree.
+            hosts = linked and _has_guests(name, plan)
+            if source.level and (hosts or source.name in self._spoiled):
                 source = source._replace(level=Level.TASK)
             unchecked = checked_after and source.steady
             delivery = push.unnamed(source) if unchecked else self._deliver(source, pull)
@@ -118,20 +124,14 @@ class Depot:
                 )
                 flags &= ~cvine.VINE_FIXED_LOCATION
             mounted.append(Mounted(delivery, name, flags))
-            if source.level and shell and not flags & cvine.VINE_MOUNT_SYMLINK:
-                if source.borrowed:
+            if source.level:
+                delivery.guarded = source
+                if source.borrowed and shell and not linked:
                     borrowed.append(name)
-                # A small file or a temp that only one task has had concerns no other.
-                if delivery.fallible or delivery.was_mounted or several_users:
-                    delivery.guarded = source
-                    shared.append(delivery)
-            delivery.was_mounted = True
             source.file.size = source.size or source.file.size
         script = scripts.Script(plan.in_contexts())
         if borrowed:
             script.before.append(scripts.private_copies(borrowed))
-        if shared:
-            mounted += guarding.guard(script, shared, self._pusher)
         return script, mounted
 
     def stop_sharing(self, damaged: Delivery) -> None:
@@ -179,6 +179,7 @@ class Depot:
             self._explain(f"{file.label} is kept for this workflow only: {name.reason}")
         if isinstance(file, MinitaskFile):
             script, parts = self.mount(file.plan, source.parts, pull)
+            parts += guarding.guard_command(script, parts)
             body = scripts.build(str(script), file.output)
             return by_minitask(source, body, parts, file.plan.environment, doubtful=True)
         if name is None:
@@ -205,14 +206,18 @@ class Depot:
         anonymous = source._replace(name=Unnameable("a temp file"))
         if production.native is None:
             # Fetching a temp does not tell its mode, so only a return value comes this way.
-            return self._pusher.copy(anonymous._replace(data=production.data))
+            copy = self._pusher.copy(anonymous._replace(data=production.data))
+            copy.fingerprint = digest_of(FINGERPRINT, production.data or b"").hex()
+            return copy
         # Marked as lasting so that it is left alone: it goes when its handle is undeclared.
         made = Delivery(production.native.for_readers(), Level.FOREVER)
-        made.temp = True
+        made.temp, made.guarded, made.fingerprint = True, source, production.fingerprint
         if source.level and not production.packed:
             return made
-        body = scripts.UNPACK_OUTPUT if production.packed else scripts.COPY
-        return by_minitask(anonymous, body, [Mounted(made, scripts.RAW)], doubtful=True)
+        script = scripts.Script(scripts.UNPACK_OUTPUT if production.packed else scripts.COPY)
+        parts = [Mounted(made, scripts.RAW)]
+        parts += guarding.guard_command(script, parts)
+        return by_minitask(anonymous, str(script), parts, doubtful=True)
 
     def _explain(self, message: str) -> None:
         if message not in self._explained:

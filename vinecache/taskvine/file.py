@@ -231,6 +231,7 @@ class Production:
     def __init__(self, name: Cachename | Unnameable) -> None:
         self.name = name
         self.native: NativeFile | None = None  # None: no worker holds it.
+        self.fingerprint = ""  # As its producer left it, if that ran on one of our workers.
         self.packed = False  # It is a directory, which workers hold and pass on as one file.
         self.data: bytes | None = None  # Once fetched.
         self.handles = 0

@@ -1,67 +1,92 @@
-"""No result rests on a shared input that was written to, or that a peer sent wrong.
+"""Has a task's shared inputs checked before and after it, and reads the verdict.
 
-Read-only modes stop neither root nor `chmod`. But on our workers a checked file has an old mtime,
-that of the hook, which any write moves and a shell can compare without starting a process. A temp
-has no name to be checked against, and is compared with the time at which its worker got it.
-
-The worker's own copy is looked at: it has the same inodes, and no task moves or adds to it.
+Read-only modes stop neither root nor `chmod`. Our workers have a guard, which their shell functions
+ask. On a stock worker the shell can only compare a file's mtime with the time at which it came.
 """
 
-import os
 from collections.abc import Iterable, Sequence
 
+from ndcctools.taskvine import cvine
+
 from vinecache.naming.names import one_off_name
-from vinecache.service.wire import WRONG_SUFFIX
+from vinecache.service.orders import EXIT_SPOILED, NOTES, REPORT, Orders, Shared
+from vinecache.service.wire import HOOK_VARIABLE, Level
 from vinecache.taskvine.delivery import Delivery, Mounted
-from vinecache.taskvine.push import Pusher
+from vinecache.taskvine.native import NativeFile
 from vinecache.taskvine.scripts import HOOK, SYSTEM_TOOLS, Script
 
-EXIT_SPOILED = 199
-_FILE = ".vinecache-guard"
 _LONGEST_INLINE = 16_000  # Linux allows a command 128 KiB.
-_REPORT = "vinecache: the shared input %s was changed on the worker"
-_COMPLAIN = f'vinecache_s=1 && printf "\\n{_REPORT}\\n" "$vinecache_e"'
-_PATH = '"../cache/$vinecache_e"'
-_IS_NEW = f"test {_PATH} -nt {HOOK}"
+_LOAD = f'. "${HOOK_VARIABLE}.sh"'
+_COMPARE = (
+    'test -f "$vinecache_e" && test -e "$vinecache_e.meta" && '
+    'test "$vinecache_e" -nt "$vinecache_e.meta"'
+)
+_ON_STOCK = (
+    "vinecache_check() { unset IFS; vinecache_s=0; for vinecache_e in $2; do "
+    f'vinecache_e=../cache/${{vinecache_e%%:*}}; {_COMPARE} && vinecache_s=1 && printf "\\n%s\\n" '
+    f'"{REPORT} $vinecache_e"; done; return "$vinecache_s"; }}'
+)
 
 
-def guard(script: Script, shared: Sequence[Delivery], pusher: Pusher) -> list[Mounted]:
-    """Check shared files before the command, and all shared inputs after it. Gives more mounts.
+def guard_command(
+    script: Script, mounted: Sequence[Mounted], temps: Sequence[str] = ()
+) -> list[Mounted]:
+    """Gives more mounts. The script must have its other steps already."""
+    if not (orders := _orders(mounted, temps)):
+        return []
+    setting, mounts = _given(orders)
+    define = f"if test -n {HOOK}; then {_LOAD}; else {_ON_STOCK}; fi"
+    check = f'vinecache_check start "$vinecache_o" || exit {EXIT_SPOILED}'
+    script.before.insert(0, f"{setting}; {define}; {check}")
+    # Only our guard can tell whether a task had a temp to itself, and so might write to it.
+    alone = all(one.temp and one.guarded.file.users < 2 for one, _, _ in mounted if one.guarded)
+    again = "" if alone else ' "$vinecache_o"'
+    script.after.append(f"vinecache_check end{again} || s={EXIT_SPOILED}")
+    return mounts
 
-    Trees are walked only at the end: what was done to them earlier shows then as well.
-    """
-    sealed = " ".join({one.native.name: None for one in shared if not one.temp})
-    temps = " ".join({one.native.name: None for one in shared if one.temp})
-    steps = f"{_check_sealed(sealed) if sealed else ''}{_check_temps(temps) if temps else ''}"
-    definition = f'vinecache_check() {{ vinecache_s=0; {steps}return "$vinecache_s"; }}'
-    mounts = []
-    if len(definition) > _LONGEST_INLINE:
-        mounts.append(Mounted(pusher.private(os.fsencode(definition), one_off_name()), _FILE))
-        definition = f". ./{_FILE}"
-    script.before.insert(0, f"{definition}; vinecache_check start || exit {EXIT_SPOILED}")
-    script.after.append(f"vinecache_check end || s={EXIT_SPOILED}")
+
+def guard_call(mounted: Sequence[Mounted], temps: Sequence[str]) -> list[Mounted]:
+    orders = _orders(mounted, temps)
+    return [_as_notes(orders)] if orders else []
+
+
+def guard_library(script: Script, mounted: Sequence[Mounted]) -> list[Mounted]:
+    """The worker adds options to the command. The first two give the pipes, which we replace."""
+    setting, mounts = _given(_orders(mounted, ()))
+    relay = (
+        f'{setting}; {_LOAD}; vinecache_relay "$vinecache_o" "$2" "$4" || exit; '
+        'vinecache_o="$1 8 $3 9"; shift 4; set -- $vinecache_o "$@"'
+    )
+    body = f'test -z {HOOK} || {{ {relay}; }}; {script} "$@"'
+    script.command = f"vinecache_run() {{ {body}\n}}; vinecache_run"
+    script.before.clear()
     return mounts
 
 
 def reported(stdout: str, deliveries: Iterable[Delivery]) -> list[Delivery]:
-    return [one for one in deliveries if _REPORT % one.native.name in stdout]
+    reports = stdout.partition(REPORT)[2].replace("../cache/", "")
+    entries = set(reports.split())
+    return [one for one in deliveries if one.native.name in entries]
 
 
-def _check_sealed(entries: str) -> str:
-    """At the start, the launcher first hashes what has come by push or from a peer."""
-    verify = f'echo "$@" | ({SYSTEM_TOOLS}; xargs -s 16000 {HOOK} verify)'
-    written = f"$({SYSTEM_TOOLS}; find {_PATH} -type f -newer {HOOK} 2> /dev/null)"
-    return (
-        f'test -z {HOOK} || {{ vinecache_t=$1; set -- {entries}; test "$vinecache_t" = end || '
-        f"for vinecache_e; do test -f {_PATH} && {_IS_NEW} && {{ {verify}; break; }}; done; "
-        f'for vinecache_e; do if test -d {_PATH}; then test "$vinecache_t" = end && '
-        f'test -n "{written}"; else {_IS_NEW} || test -e {_PATH}{WRONG_SUFFIX}; fi && '
-        f"{_COMPLAIN}; done; }}; "
+def _orders(mounted: Sequence[Mounted], temps: Sequence[str]) -> str:
+    inputs = [
+        Shared(one.native.name, bool(flags & cvine.VINE_MOUNT_SYMLINK), one.fingerprint)
+        for one, _, flags in mounted
+        if one.guarded
+    ]
+    return str(Orders(inputs, list(temps))) if inputs or temps else ""
+
+
+def _given(orders: str) -> tuple[str, list[Mounted]]:
+    if len(orders) <= _LONGEST_INLINE:
+        return f"vinecache_o='{orders}'", []
+    return f"vinecache_o=$({SYSTEM_TOOLS}; cat {NOTES})", [_as_notes(orders)]
+
+
+def _as_notes(orders: str) -> Mounted:
+    data = orders.encode()
+    native = NativeFile(
+        cvine.VINE_BUFFER, "", one_off_name(), Level.TASK, size=len(data), data=data
     )
-
-
-def _check_temps(entries: str) -> str:
-    return (
-        f"for vinecache_e in {entries}; do test -e {_PATH}.meta && "
-        f"test {_PATH} -nt {_PATH}.meta && {_COMPLAIN}; done; "
-    )
+    return Mounted(Delivery(native, Level.TASK), NOTES)

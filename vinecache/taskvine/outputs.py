@@ -11,6 +11,7 @@ from ndcctools.taskvine import cvine
 
 from vinecache.errors import VinecacheError
 from vinecache.naming.names import one_off_name
+from vinecache.service.orders import NOTES, fingerprints_in
 from vinecache.service.wire import Level
 from vinecache.taskvine import scripts
 from vinecache.taskvine.file import BufferFile, PathFile, TempFile, remove_path
@@ -23,10 +24,10 @@ log = logging.getLogger("vinecache")
 
 
 class Landing(NamedTuple):
-    mount: Mount | None  # None: the list of outputs that were packed.
+    mount: Mount | None  # None: the notes, on temps.
     native: NativeFile
     path: str = ""  # Where it arrives. A temp stays on its worker.
-    position: int = -1  # Its number in the list of packed outputs.
+    position: int = -1  # The number by which the notes say that it was packed.
 
 
 class Outputs:
@@ -42,7 +43,8 @@ class Outputs:
         self, task: NativeTask, mounts: list[Mount], script: scripts.Script, shell: bool
     ) -> tuple[Landing, ...]:
         """Add the outputs to the task, and have its script pack those that are directories."""
-        landings, packable, listed = [], [], False
+        landings, packable = [], []
+        noted = any(isinstance(mount.file, TempFile) for mount in mounts)
         folders = {folder for mount in mounts for folder in _ancestors(mount.name)} | {"."}
         for mount in mounts:
             file, position = mount.file, -1
@@ -52,15 +54,16 @@ class Outputs:
                 if mount.name not in packable:
                     packable.append(mount.name)
                 position = packable.index(mount.name)
-                listed |= isinstance(file, TempFile)
             landings.append(self._landing(mount, position))
             task.add_output(landings[-1].native, mount.name, mount.flags)
-        if listed:
+        if noted:
             path = f"{self._staging}/{one_off_name()}"
             landings.append(Landing(None, _arriving(path, Level.TASK), path))
-            task.add_output(landings[-1].native, scripts.PACKED_LIST)
+            task.add_output(landings[-1].native, NOTES)
         if packable:
-            script.after.append(scripts.pack_outputs(packable, self._stamp, listed))
+            script.after.append(scripts.pack_outputs(packable, self._stamp, noted))
+        elif noted:
+            script.after.append(f": > {NOTES}")
         return tuple(landings)
 
     def _landing(self, mount: Mount, position: int) -> Landing:
@@ -106,11 +109,13 @@ class Outputs:
             os.unlink(landing.path)
             unpack(stream, landing.path)
 
-    def packed_positions(self, landings: tuple[Landing, ...]) -> set[int]:
-        if not landings or landings[-1].mount or not os.path.exists(landings[-1].path):
-            return set()
-        with open(landings[-1].path) as stream:
-            return {int(line) for line in stream if line.strip().isdigit()}
+    def notes(self, landings: tuple[Landing, ...]) -> tuple[set[int], dict[str, str]]:
+        """The positions of the outputs that were packed, and the fingerprints of temps."""
+        words = []
+        if landings and not landings[-1].mount and os.path.exists(landings[-1].path):
+            with open(landings[-1].path) as stream:
+                words = stream.read().split()
+        return {int(word) for word in words if word.isdigit()}, fingerprints_in(words)
 
     def place(self, arrived: str, file: BufferFile | PathFile) -> None:
         """Move an output to where the user declared it."""

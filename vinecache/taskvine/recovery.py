@@ -13,6 +13,7 @@ from ndcctools.taskvine import cvine
 from vinecache.errors import ChangedError, TransientError, one_line
 from vinecache.naming.names import Cachename
 from vinecache.service.child import Failure
+from vinecache.service.orders import EXIT_SPOILED, REPORT
 from vinecache.service.wire import Level
 from vinecache.taskvine import guarding
 from vinecache.taskvine.delivery import Delivery
@@ -117,20 +118,24 @@ class Recovery:
 
     def found_spoiled_input(self, job: Job, returned: Any) -> bool:
         """Whether the task's guard ended it. If so, it is to run again, on a private copy."""
-        stopped = cvine.vine_task_get_exit_code(returned) == guarding.EXIT_SPOILED
-        if not stopped or job.renames >= MAX_RENAMES:
+        stopped = cvine.vine_task_get_exit_code(returned) == EXIT_SPOILED
+        # TaskVine 7.10 does not pass on the status of a call.
+        if not (stopped or job.needs_library) or job.renames >= MAX_RENAMES:
+            return False
+        stdout = cvine.vine_task_get_stdout(returned) or ""
+        # TaskVine ends the output at its first NUL, so the first time, the status is enough.
+        if REPORT not in stdout and (job.renames or not stopped):
             return False
         guarded = [delivery for delivery in job.deliveries if delivery.guarded]
-        stdout = cvine.vine_task_get_stdout(returned) or ""
-        spoiled = guarding.reported(stdout, guarded)
-        if not spoiled and not job.renames:  # TaskVine ends the output at its first NUL.
-            spoiled = guarded
-        for delivery in spoiled:
+        if not guarded and REPORT not in stdout:
+            return False
+        for delivery in guarding.reported(stdout, guarded) or guarded:
             self._dispatcher.depot.stop_sharing(delivery)
-            # Tasks that wait for a spoiled tree would run to their end before they noticed.
+            if job.library and delivery in (job.library.deliveries or ()):
+                self._dispatcher.reload(job.library)
             for user in self._withdraw_users(delivery):
                 self._dispatcher.requeue(user)
-        return bool(spoiled)
+        return not job.given  # A minitask's trial concludes, and its tasks are named again.
 
     def _apply(self, report: Failure, delivery: Delivery) -> None:
         if report.kind != "crowded":
@@ -232,7 +237,11 @@ class Recovery:
             status = f"exit status {task.exit_code}" if task.completed() else task.result
             said = " | ".join(lines[-3:])[-500:] or "failed"
             cause = _about(suspect, f"{said} ({status})")
-            kinds = {EXIT_TRANSIENT: TransientError, EXIT_CHANGED: ChangedError}
+            kinds = {
+                EXIT_TRANSIENT: TransientError,
+                EXIT_CHANGED: ChangedError,
+                EXIT_SPOILED: ChangedError,
+            }
             kind = kinds.get(task.exit_code, Exception) if task.completed() else TransientError
             self._settle_all(waiting, kind(cause), suspect)
 

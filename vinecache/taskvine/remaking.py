@@ -5,8 +5,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from vinecache.errors import VinecacheError
+from vinecache.naming.algorithms import digest_of
 from vinecache.naming.namer import Namer
 from vinecache.naming.names import Cachename
+from vinecache.service.orders import FINGERPRINT
 from vinecache.service.wire import Level
 from vinecache.taskvine.file import BufferFile, Production, TempFile
 from vinecache.taskvine.job import Job
@@ -108,15 +110,26 @@ def fetch_temp(dispatcher: "Dispatcher", file: TempFile) -> bytes | None:
     if made is None or made.packed or file.undeclared:
         return None
     _notice_loss(made, dispatcher.address)
+    if made.data is None and made.native:
+        _fetch(dispatcher, made)
     if made.data is None and made.native is None:
         again = remake(dispatcher, made)
         while not again.finished:
             dispatcher.turn(1)
-    if made.data is None and made.native and not made.packed:
-        made.data = made.native.fetch(dispatcher.address)
-        if dispatcher.memoizer and made.data is not None:
-            dispatcher.memoizer.record_fetched(made)
+        _fetch(dispatcher, made)
     return made.data
+
+
+def _fetch(dispatcher: "Dispatcher", made: Production) -> None:
+    data = made.native.fetch(dispatcher.address) if made.native and not made.packed else None
+    if data is None:
+        return
+    if made.fingerprint and digest_of(FINGERPRINT, data).hex() != made.fingerprint:
+        made.native = None  # A task has written to it.
+        return
+    made.data = data
+    if dispatcher.memoizer:
+        dispatcher.memoizer.record_fetched(made)
 
 
 def _remade(dispatcher: "Dispatcher", job: Job) -> None:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from shlex import quote
 
+from vinecache.service.orders import NOTES
 from vinecache.service.wire import HOOK_VARIABLE
 
 TICKET = ".vinecache-ticket"
 RAW = ".vinecache-raw"  # Bytes that are not checked yet.
 PRODUCT = ".vinecache-product"  # A minitask's output, before it is accepted.
 ACCEPTED = ".vinecache-accepted"  # What TaskVine caches. It ignores a minitask's exit status.
-PACKED_LIST = ".vinecache-packed"
 PRIVATE_COPY_KIB = 64 * 1024
 
 HOOK = f'"${HOOK_VARIABLE}"'
@@ -22,7 +22,7 @@ _MAY_UPSET_THE_TRAP = re.compile(
 PROBE = f"test -n {HOOK} || {{ echo 'it is a stock vine_worker'; exit 1; }}; {HOOK} probe {TICKET}"
 UNPACK = f"mkdir {PRODUCT} && tar xf {RAW} -C {PRODUCT}"
 UNPACK_OUTPUT = f"mkdir {PRODUCT} && {{ read -r _ && tar xf - -C {PRODUCT}; }} < {RAW}"
-COPY = f"cp {RAW} {PRODUCT}"
+COPY = f"cp -R {RAW} {PRODUCT}"
 
 
 def check(sha256: str) -> str:
@@ -78,12 +78,12 @@ def pack_outputs(mounts: Sequence[str], stamp: str, listed: bool) -> str:
     """Turn each output that is a directory into one file: the `stamp` on a line, then a tar.
 
     TaskVine's own transfer of a directory mangles names and follows links. If `listed`,
-    PACKED_LIST gets the position in `mounts` of each output that was packed.
+    NOTES gets the position in `mounts` of each output that was packed.
     """
     paths = " ".join(quote(f"./{name}") for name in mounts)
-    note = f'echo "$n" >> {PACKED_LIST}' if listed else ":"
+    note = f'echo "$n" >> {NOTES}' if listed else ":"
     return (
-        f"n=0; {f': > {PACKED_LIST}; ' if listed else ''}"
+        f"n=0; {f': > {NOTES}; ' if listed else ''}"
         f'for f in {paths}; do test -d "$f" && (echo {stamp} && cd "$f" && tar cf - .) > {RAW} '
         f'&& mv "$f" "{RAW}-$n" && mv {RAW} "$f" && {note}; n=$((n + 1)); done'
     )

@@ -14,7 +14,7 @@ from watchdog.observers.inotify_c import InotifyConstants, inotify_add_watch, in
 
 from vinecache.errors import ChangedError, VinecacheError
 from vinecache.naming.names import Cachename
-from vinecache.service.wire import WRONG_SUFFIX, Entry, Level, Ticket
+from vinecache.service.wire import Entry, Level, Ticket
 from vinecache.store.objects import SEAL_NS
 from vinecache.store.records import is_content
 from vinecache.store.scratch import remove
@@ -112,10 +112,3 @@ class Adopter:
             verify(entry, held or path, content, self._run.stores[entry.level])
         except ChangedError as error:
             processes.complain(error)
-            self._replace(entry, path)
-
-    def _replace(self, entry: Entry, path: str) -> None:
-        """For function calls, which have no guard: the right bytes, if the service has them."""
-        if ticket := self._workspace.ticket():
-            os.close(os.open(path + WRONG_SUFFIX, os.O_CREAT, 0o400))
-            self._courier.fetch(entry, path, self._courier.remote(ticket))

@@ -14,6 +14,7 @@ from vinecache.store.objects import SEAL_NS
 from vinecache.store.records import is_content
 from vinecache.store.scratch import remove
 from vinecache.store.store import Missing, Store
+from vinecache_worker.guard.suspects import Suspects
 from vinecache_worker.node import Run
 from vinecache_worker.verifying import verify
 from vinecache_worker.workspace import parse_entry
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 EXIT_MISMATCH = 3
 _ATTEMPTS = 3  # Damage may show only after a fetch, and a full disk can be emptied.
-_USAGE = "usage: probe TICKET_FILE | restore ENTRY DEST | keep ENTRY PATH | verify ENTRY..."
+_USAGE = "usage: probe TICKET_FILE | restore ENTRY DEST | keep ENTRY PATH"
 
 
 class Courier:
@@ -44,9 +45,6 @@ class Courier:
                     return int(found is None), ""
                 case ["keep", entry, path]:
                     return self.keep(Entry.parse(entry), os.path.join(folder, path))
-                case ["verify", *entries]:
-                    for named in filter(None, map(parse_entry, entries)):
-                        self.verify(named)
                 case _:
                     return 2, _USAGE
         except (VinecacheError, OSError) as error:
@@ -84,9 +82,14 @@ class Courier:
             if not is_content(name):
                 remote.report_digest(name, record.content)
 
+    def _stores_for(self, entry: Entry) -> dict[Level, Store]:
+        """No guard looks at a task's own copy, so it is not made while a seal may be false."""
+        in_doubt = entry.level is Level.TASK and Suspects().fingerprints()
+        return {} if in_doubt else self._run.stores
+
     def restore(self, entry: Entry, path: str) -> Store | None:
         """Deliver the entry if this node has it. Gives the store that it came from."""
-        stores, name = self._run.stores, entry.name
+        stores, name = self._stores_for(entry), entry.name
         remove(path)
         for level, store in stores.items():
             if level < entry.level and stores[entry.level].take(name, store):
@@ -105,7 +108,7 @@ class Courier:
         # A store for one task is made where it goes with the workflow, should we be killed.
         with stores[Level.WORKFLOW].folders.scratch.path() as temporary:
             store = stores.get(entry.level) or Store(temporary)
-            others = [other for other in stores.values() if other is not store]
+            others = [other for other in self._stores_for(entry).values() if other is not store]
             store.folders.prepare()
             for attempt in range(1, _ATTEMPTS + 1):
                 try:
@@ -122,12 +125,12 @@ class Courier:
                     for each in stores.values():
                         each.collect(0)
 
-    def verify(self, entry: Entry) -> None:
+    def verify(self, name: str) -> None:
         """A task waits for this. What stays unsealed ends that task, so nothing need be said."""
-        path = f"{self._run.workspace.cache}/{entry}"
+        path = f"{self._run.workspace.cache}/{name}"
         with contextlib.suppress(VinecacheError, OSError):
-            unsealed_file = os.path.isfile(path) and os.lstat(path).st_mtime_ns != SEAL_NS
-            if unsealed_file and (content := self._content_of(entry)):
+            entry = parse_entry(name) if os.lstat(path).st_mtime_ns != SEAL_NS else None
+            if entry and (content := self._content_of(entry)):
                 verify(entry, path, content, self._run.stores[entry.level])
 
     def _content_of(self, entry: Entry) -> Cachename | None:

@@ -68,9 +68,14 @@ class HookServer:
         if request[1:2] == ["deliver"]:
             self._deliveries.add(pid)
 
+    def disown(self, own: socket.socket | None = None) -> None:
+        """In a child: a hook must notice when the process that serves it has gone."""
+        for other in (self._listener, *self._clients):
+            if other is not own:
+                other.close()
+
     def _serve(self, client: socket.socket, answer: Answer) -> None:
-        for other in (self._listener, *self._clients - {client}):
-            other.close()
+        self.disown(client)
         gc.disable()  # It would scan a large tree's entries again and again, and we end soon.
         status, message = answer()
         with contextlib.suppress(OSError):

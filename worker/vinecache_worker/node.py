@@ -11,8 +11,9 @@ from vinecache.service.wire import SCHEME, Level
 from vinecache.settings import node_dir, private_dir
 from vinecache.store.locations import node_store
 from vinecache.store.objects import SEAL_NS, seal
-from vinecache.store.scratch import Scratch, is_abandoned, remove
+from vinecache.store.scratch import Scratch, is_abandoned, names_in, remove
 from vinecache.store.store import Store
+from vinecache_worker.guard.desk import Desk
 from vinecache_worker.workspace import Workspace
 
 _HOOK = "vinecache-hook"
@@ -44,6 +45,7 @@ class Run:
         self.path = _runs().new_path("run")
         self.bin = f"{self.path}/bin"
         self.hook = f"{self.bin}/{_HOOK}"
+        self.desk = Desk(f"{self.path}/guard")
         self.stores = {Level.FOREVER: self._node}
         for level in (Level.WORKER, Level.WORKFLOW):
             self.stores[level] = Store(f"{self.path}/{level.name.lower()}", self._node.space.limit)
@@ -66,10 +68,11 @@ class Run:
         client = os.path.join(os.path.dirname(__file__), "hook.py")
         command = shlex.join([sys.executable, "-IS", client, self.path])
         scripts = {_HOOK: f'#!/bin/sh\nexec {command} "$@"\n', "curl": _CURL % command}
+        scripts[f"{_HOOK}.sh"] = self.desk.create()
         for name, text in scripts.items():
             with open(f"{self.bin}/{name}", "wb") as stream:
                 stream.write(os.fsencode(text))
-            seal(f"{self.bin}/{name}", executable=True)  # Tasks compare inputs with the hook.
+            seal(f"{self.bin}/{name}", executable=True)  # Minitasks copy the hook's mtime.
 
     def empty_workflow_area(self) -> str:
         """Gives a path to remove, which may take long."""
@@ -80,11 +83,11 @@ class Run:
 
     def refresh(self) -> None:
         """Show cleaners of temporary directories, and other containers, that this is in use."""
-        for folder, _, names in os.walk(self.bin):
-            for path in (self.path, folder, *(f"{folder}/{name}" for name in names)):
-                os.utime(
-                    path, ns=(time.time_ns(), SEAL_NS if path == self.hook else time.time_ns())
-                )
+        now = time.time_ns()
+        for folder in (self.bin, self.desk.folder):
+            for path in (self.path, folder, *(f"{folder}/{name}" for name in names_in(folder))):
+                with contextlib.suppress(FileNotFoundError):
+                    os.utime(path, ns=(now, SEAL_NS if path == self.hook else now))
         self.workspace.refresh()
         self._node.folders.scratch.refresh()
 

@@ -16,6 +16,8 @@ from vinecache.store.sizes import nearest_existing
 from vinecache_worker import processes
 from vinecache_worker.arguments import Invocation
 from vinecache_worker.courier import Courier
+from vinecache_worker.guard.keeper import Keeper
+from vinecache_worker.guard.suspects import Suspects
 from vinecache_worker.hook_server import Answer, HookServer
 from vinecache_worker.manager_host import manager_host
 from vinecache_worker.node import Run, clear_abandoned_runs
@@ -47,8 +49,10 @@ def supervise(invocation: Invocation) -> int:
         for level in (Level.FOREVER, Level.WORKER):
             for folder in (workspace.cache, workspace.transfer):
                 stack.enter_context(run.stores[level].folders.used_by(folder))
+        Suspects().condemn_abandoned()
         seeds = Seeds(run, invocation.disk)
         stack.callback(seeds.take_back)
+        stack.callback(Suspects().condemn_abandoned)
         stack.callback(processes.kill_descendants)
         command = _command(binary, invocation, workspace, seeds.sow_first(invocation.disk))
         return Supervisor(run, seeds, command).serve()
@@ -92,6 +96,7 @@ class Supervisor:
         self._selector = selectors.PollSelector()
         self._hook = HookServer(run.path, self._selector, self._prepare)
         self._courier = Courier(run, self._host)
+        self._guard = Keeper(self._serve_tasks)
         self._hosts: dict[str, str] = {}
         # vine_worker makes transfer/ when it connects, and removes it when the manager has gone.
         self._transfer: int | None = None
@@ -109,6 +114,7 @@ class Supervisor:
         status = self._loop()
         self._run.workspace.show_stopping()
         self._hook.cancel_all()
+        self._guard.stop()
         os.write(stop, b".")
         for child in (adopter, janitor):
             with contextlib.suppress(ChildProcessError):
@@ -119,6 +125,12 @@ class Supervisor:
         from vinecache_worker.adoption import Adopter
 
         Adopter(self._run, self._courier).run_until_told(stopped)
+
+    def _serve_tasks(self) -> None:
+        from vinecache_worker.guard.serving import serve
+
+        self._hook.disown()
+        serve(self._run.desk, self._run.workspace, self._courier.verify, self._worker)
 
     def _listen_for_signals(self) -> None:
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -143,6 +155,7 @@ class Supervisor:
             self._hook.ended(list(ended))
             if status is not None:
                 return status
+            self._guard.keep_running(list(ended))
             self._hook.start_waiting()  # Not earlier: it may signal the worker.
             for key, _ in self._selector.select(_TICK_SECONDS):
                 key.data()
@@ -184,6 +197,7 @@ class Supervisor:
             paused = state is not None and state.si_code == os.CLD_STOPPED
             if paused and not os.path.exists(self._run.workspace.transfer):
                 with contextlib.suppress(OSError):
+                    self._guard.stop()
                     self._seeds.take_back()
                     self._run.stores[Level.FOREVER].space.trim()
                     self._seeds.sow()

@@ -1,0 +1,111 @@
+"""The guard's own limits and failures cost time, never a right result."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.content import write
+from tests.support.procs import children_of, eventually
+from tests.support.scribbling import BACKDATED, UNDO, WRITES, wait_for
+from vinecache.service.orders import Orders, Shared, fingerprints_in, note_of
+from vinecache_worker.guard import leases
+
+NAMES = st.binary(min_size=1).map(os.fsdecode)
+HEX = st.binary().map(bytes.hex)
+SHARED = st.builds(
+    Shared, st.from_regex(r"[a-z0-9-]+", fullmatch=True), st.booleans(), st.none() | HEX
+)
+
+
+@given(st.builds(Orders, st.lists(SHARED), st.lists(NAMES)))
+def test_orders_arrive_as_given_and_need_no_quoting(orders):
+    assert Orders.parse(str(orders)) == orders
+    assert set(str(orders)) <= set("abcdefghijklmnopqrstuvwxyz0123456789-: ")
+
+
+@given(st.dictionaries(NAMES, HEX))
+def test_fingerprints_are_found_among_other_notes(fingerprints):
+    notes = "0\n3\nonce-1:0:ab :6f" + "".join(map(note_of, fingerprints, fingerprints.values()))
+    assert fingerprints_in(notes.split()) == fingerprints
+
+
+def guard_of(worker):
+    """The launcher's child that listens at the desk."""
+    [supervisor] = children_of(worker.pid)
+    for pid in children_of(supervisor):
+        if any(name.endswith("/guard/bell") for name in open_files(pid)):
+            return pid
+    return None
+
+
+def open_files(pid):
+    return [os.path.realpath(path) for path in Path(f"/proc/{pid}/fd").glob("*")]
+
+
+@pytest.mark.parametrize(
+    "scribble", [*WRITES.values(), f"{BACKDATED}; {UNDO}"], ids=[*WRITES, "undone"]
+)
+def test_a_file_without_a_lease_is_guarded_too(tmp_path, monkeypatch, scribble):
+    monkeypatch.setattr(leases, "room", lambda: 0)
+    path = write(tmp_path / "file", "clean\n")
+    files = leases.Files([str(path)], sealed=False)
+    os.link(path, tmp_path / "link")
+    assert files.intact()
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    subprocess.run(scribble.format("link"), shell=True, check=True, cwd=tmp_path, env=environment)
+    assert not files.intact()
+
+
+def test_a_tree_may_have_more_files_than_a_process_has_descriptors(cluster, tmp_path):
+    limited = write(tmp_path / "limited", '#!/bin/sh\nulimit -n 200\nexec vinecache-worker "$@"')
+    limited.chmod(0o755)
+    cluster.program = str(limited)
+    for number in range(450):
+        write(tmp_path / "tree" / str(number), f"clean {number}\n")
+    with cluster.run() as run:
+        tree = run.m.declare_file(tmp_path / "tree", cache="forever")
+        assert run.see(tree, "ls in | wc -l") == "450\n"
+        guard = guard_of(run.workers[0])
+        held = [name for pid in children_of(guard) for name in open_files(pid) if "/dir-" in name]
+        assert len(held) == 450
+        run.see(tree, BACKDATED.format("in/321"))
+        assert run.see(tree, "cat in/321") == "clean 321\n"
+
+
+def test_a_task_whose_guard_was_killed_runs_again(cluster, tmp_path):
+    runs, go = tmp_path / "runs", tmp_path / "go"
+    with cluster.run() as run:
+        file = run.m.declare_buffer("clean\n", cache=True)
+        run.submit(task := run.task(f"echo >> {runs}; {wait_for(go)}; cat in", {"in": file}))
+        run.until(runs.exists)
+        os.kill(guard_of(run.workers[0]), signal.SIGKILL)
+        go.touch()
+        run.drain()
+        assert (task.std_output, runs.read_text()) == ("clean\n", "\n\n")
+        assert run.see(run.m.declare_buffer("another", cache=True)) == "another"
+
+
+def test_the_guard_lets_go_of_a_file_that_the_worker_has_deleted(cluster):
+    with cluster.run() as run:
+        file = run.m.declare_buffer("clean\n", cache=True)
+        run.see(file)
+        guard = guard_of(run.workers[0])
+        assert any("/file-" in name for name in open_files(guard))
+        run.m.undeclare_file(file)
+        run.finish(run.task("true"))
+        assert eventually(
+            lambda: not any("deleted" in name or "/file-" in name for name in open_files(guard))
+        )
+
+
+def test_more_tasks_than_the_desk_has_slots_are_all_answered(cluster, caplog):
+    with cluster.run(flags=("--cores", "40")) as run:
+        file = run.m.declare_buffer("clean\n", cache=True)
+        tasks = [run.task("cat in", {"in": file}) for _ in range(200)]
+        run.finish(*tasks)
+    assert ({task.std_output for task in tasks}, caplog.text) == ({"clean\n"}, "")

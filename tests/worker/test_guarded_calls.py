@@ -1,0 +1,80 @@
+"""Function calls are guarded as commands are, and so are their library's inputs."""
+
+import os
+import subprocess
+
+import pytest
+
+import vinecache.taskvine as vine
+from tests.support.content import bulky, write
+from tests.support.scribbling import BACKDATED, FORCE, SEEN, on, wait_for
+
+
+def shell_library(run, mode="fork", **options):
+    def shell(command):
+        environment = {**os.environ, "TMPDIR": os.getcwd()}
+        return subprocess.check_output(command, shell=True, text=True, env=environment)
+
+    library = run.m.create_library_from_functions(
+        "shell", shell, add_env=False, exec_mode=mode, **options
+    )
+    library.set_cores(2)
+    library.set_function_slots(1 if mode == "direct" else 2)
+    return library
+
+
+def call(command, **inputs):
+    task = vine.FunctionCall("shell", "shell", command)
+    for name, file in inputs.items():
+        task.add_input(file, name)
+    return task
+
+
+@pytest.mark.parametrize("mode", ["fork", "direct"])
+@pytest.mark.parametrize("size", [10, 300_000])
+def test_a_write_by_a_call_reaches_no_later_one(cluster, tmp_path, caplog, mode, size):
+    with cluster.run(memoize=True) as run:
+        run.m.install_library(shell_library(run, mode))
+        file = run.m.declare_file(write(tmp_path / "in", bulky("clean", size)), cache="forever")
+        writer = call(f"{SEEN}; {BACKDATED}; {SEEN}".format("data"), data=file)
+        assert run.finish(writer).output == "clean\ndirty\n"
+        assert run.finish(call(SEEN.format("data"), data=file)).output == "clean\n"
+    assert "was changed on a worker" in caplog.text
+
+
+def test_a_write_reaches_no_call_that_runs_meanwhile(cluster, tmp_path):
+    started, written = tmp_path / "started", tmp_path / "written"
+    with cluster.run() as run:
+        run.m.install_library(shell_library(run))
+        file = run.m.declare_file(write(tmp_path / "in", bulky("clean")), cache=True)
+        reader = call(f"touch {started}; {wait_for(written)}; head -n 1 data", data=file)
+        writer = call(f"{wait_for(started)}; {FORCE.format('data')}; touch {written}", data=file)
+        run.finish(reader, writer)
+        assert reader.output == "clean\n"
+
+
+@pytest.mark.parametrize("writer_ends", ["exit", "kill -9 $$"])
+@pytest.mark.parametrize("running", [False, True])
+def test_a_write_to_a_librarys_input_reaches_no_call(cluster, tmp_path, writer_ends, running):
+    with cluster.run(flags=("--cores", "3")) as run:
+        tree = run.m.declare_file(write(tmp_path / "tree" / "file", "clean\n").parent, cache=True)
+        library = shell_library(run, init_command="DATA=$PWD/in")
+        library.add_input(tree, "in", mount_symlink=True)
+        library.set_memory(100)
+        library.set_disk(100)
+        run.m.install_library(library)
+        if running:
+            assert run.finish(call("cat $DATA/*")).output == "clean\n"
+        run.finish(run.task(f"{FORCE.format('in/file')}; {writer_ends}", {"in": tree}))
+        assert run.finish(call("cat $DATA/*")).output == "clean\n"
+
+
+def test_a_wrong_copy_from_a_peer_reaches_no_call(cluster, tmp_path):
+    seen = tmp_path / "seen"
+    with cluster.run(workers=2) as run:
+        file = run.m.declare_file(write(tmp_path / "in", bulky("clean")), cache=True)
+        run.finish(on("node", run.task(f"{BACKDATED.format('in')}; kill -9 $$", {"in": file})))
+        run.m.install_library(shell_library(run))
+        reader = on("node2", call(f"head -n 1 data | tee -a {seen}", data=file))
+        assert run.finish(reader).output == "clean\n"
+    assert seen.read_text() == "clean\n"

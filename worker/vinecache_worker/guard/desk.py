@@ -1,0 +1,102 @@
+"""How a task's shell reaches the guard without starting a process.
+
+It claims a slot by creating its file, opens the slot's FIFO, and rings a bell. The guard keeps that
+FIFO for its answer, and at once frees the slot with a new one. An answer that does not name the
+task's own sandbox, or none, fails the check.
+"""
+
+import contextlib
+import os
+import shlex
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vinecache.service.orders import REPORT
+from vinecache.store.scratch import remove
+
+CALLS, RESULTS = ".vinecache-calls", ".vinecache-results"  # FIFOs in a library's sandbox.
+_SLOTS = 16
+_STALE_SECONDS = 20  # For a claim whose shell was killed before it rang.
+_MOST_REPORTED = 400  # So that an answer fits into its FIFO.
+
+_FUNCTIONS = f"""vinecache_name=${{PWD##*/}}
+vinecache_check() {{
+    vinecache_try=0 vinecache_answer=
+    test "$1" != end || set -- end ""
+    set -C
+    until vinecache_slot=$((($$ + vinecache_try) % {_SLOTS}))
+        {{ printf %s "$2" > "$vinecache_desk/$vinecache_slot"; }} 2> /dev/null
+    do
+        test $((vinecache_try += 1)) -lt {_SLOTS * 1000} || {{ vinecache_slot=; break; }}
+        test $((vinecache_try % {_SLOTS})) != 0 || command -p sleep 0.05
+    done
+    set +C
+    test -z "$vinecache_slot" || {{
+        echo "$vinecache_slot $vinecache_name $1" >> "$vinecache_desk/bell"
+        read -r vinecache_answer
+    }} < "$vinecache_desk/$vinecache_slot.answer"
+    test "$vinecache_answer" = "$vinecache_name" && return
+    printf '\\n%s\\n' "{REPORT}${{vinecache_answer#"$vinecache_name"}}"
+    return 1
+}}
+vinecache_relay() {{
+    vinecache_check "library /proc/$$/fd/$2 /proc/$$/fd/$3" "$1" && exec 8< {CALLS} 9> {RESULTS}
+}}
+"""
+
+
+class Request(NamedTuple):
+    sandbox: str
+    words: list[str]
+    orders: str
+    descriptor: int
+
+    def answer(self, spoiled: list[str] | None) -> None:
+        """With None, there is no telling."""
+        try:
+            if spoiled is not None:
+                line = " ".join([self.sandbox, *spoiled[:_MOST_REPORTED]])
+                os.write(self.descriptor, f"{line}\n".encode())
+        finally:
+            os.close(self.descriptor)
+
+
+class Desk:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def create(self) -> str:
+        """Gives the shell's side. Until the guard listens, a shell waits for it."""
+        os.mkdir(self.folder)
+        for name in ("bell", *(f"{slot}.answer" for slot in range(_SLOTS))):
+            os.mkfifo(f"{self.folder}/{name}")
+        return f"vinecache_desk={shlex.quote(self.folder)} {_FUNCTIONS}"
+
+    def requests(self) -> Iterator[Request]:
+        answers = {str(slot): self._open(f"{slot}.answer") for slot in range(_SLOTS)}
+        with open(self._open("bell"), errors="replace") as bell:
+            for line in bell:
+                slot, sandbox, *words = line.split()
+                descriptor, orders = answers[slot], ""
+                if words != ["end"]:
+                    with contextlib.suppress(OSError), open(f"{self.folder}/{slot}") as claim:
+                        orders = claim.read()
+                os.unlink(f"{self.folder}/{slot}.answer")
+                answers[slot] = self._open(f"{slot}.answer")
+                remove(f"{self.folder}/{slot}")
+                yield Request(sandbox, words, orders, descriptor)
+
+    def _open(self, name: str) -> int:
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(f"{self.folder}/{name}")
+        return os.open(f"{self.folder}/{name}", os.O_RDWR)
+
+    def free_stale_slots(self) -> None:
+        for slot in range(_SLOTS):
+            with contextlib.suppress(FileNotFoundError):
+                if (
+                    os.lstat(claim := f"{self.folder}/{slot}").st_mtime
+                    < time.time() - _STALE_SECONDS
+                ):
+                    os.unlink(claim)

@@ -1,0 +1,81 @@
+"""The directories of a shared tree. A task that has the tree as a link can change them freely."""
+
+import contextlib
+import os
+from typing import NamedTuple
+
+from vinecache.naming.stamps import storage_of, wait_out
+from vinecache_worker.guard.events import RELISTED, events
+
+_BYTECODE = "__pycache__"  # Python adds these to any environment, and checks what it finds there.
+
+
+class _Listed(NamedTuple):
+    ctime: int
+    entries: int  # A hash of their names and inodes.
+    has_bytecode: bool
+
+
+def _list(path: str) -> tuple[_Listed, list[os.DirEntry[str]]]:
+    ctime, entries = os.lstat(path).st_ctime_ns, list(os.scandir(path))
+    others = frozenset([(one.name, one.inode()) for one in entries if one.name != _BYTECODE])
+    return _Listed(ctime, hash(others), len(others) < len(entries)), entries
+
+
+class Directories:
+    def __init__(self, top: str) -> None:
+        self._top = top
+        self._listed: dict[str, _Listed] = {}
+        self._exposed = False
+        self._events: int | None = None  # Their count at the last look, if all are watched.
+        self._sound = True
+
+    def survey(self) -> list[str]:
+        """Note how they are now. Gives the regular files in them."""
+        files, pending = [], [self._top]
+        while pending:
+            listed, entries = _list(path := pending.pop())
+            if not path.endswith(f"/{_BYTECODE}"):
+                self._listed[path] = listed
+            for entry in entries:
+                if entry.is_file(follow_symlinks=False):
+                    files.append(entry.path)
+                elif entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+        return files
+
+    def expose(self) -> None:
+        """Before a task gets the tree as a link. Until then nothing can reach them."""
+        if not self._exposed:
+            self._exposed = True
+            self._wait_out(max(listed.ctime for listed in self._listed.values()))
+            if all(events().watch(path, RELISTED) is not None for path in self._listed):
+                self._events = -1
+
+    def _wait_out(self, ctime: int) -> None:
+        wait_out(ctime, storage_of(os.fsencode(self._top)), patience=2)
+
+    def intact(self) -> bool:
+        if self._exposed and self._sound and self._may_have_changed():
+            try:
+                self._sound = all(map(self._unchanged, self._listed))
+            except OSError:
+                self._sound = False
+        if not self._sound:
+            with contextlib.suppress(OSError):
+                os.utime(self._top)  # The store will lay the tree out anew.
+        return self._sound
+
+    def _may_have_changed(self) -> bool:
+        if self._events is None:
+            return True
+        before, self._events = self._events, events().count()
+        return self._events != before
+
+    def _unchanged(self, path: str) -> bool:
+        before, ctime = self._listed[path], os.lstat(path).st_ctime_ns
+        if ctime == before.ctime:
+            return True
+        self._wait_out(ctime)
+        now = self._listed[path] = _list(path)[0]
+        return now.entries == before.entries and now.has_bytecode and not before.has_bytecode

@@ -1,0 +1,52 @@
+"""Leases in helper processes, since one process may hold only so many descriptors."""
+
+import os
+from collections.abc import Iterator
+
+from vinecache.naming.processes import Helper, cores
+from vinecache_worker.guard import leases
+
+_WORTH_A_HELPER = 8000  # Files. They take as long to lease as a helper takes to start.
+
+
+class Holder:
+    """Answers for its files as `leases.Files` does, and leases them while its maker goes on."""
+
+    def __init__(self, paths: list[str], sealed: bool) -> None:
+        questions, self._questions = os.pipe()
+        try:
+            self._helper = Helper(hold, (paths, sealed, questions), (questions,), fork=False)
+        finally:
+            os.close(questions)
+        self._answers = iter(self._helper)
+
+    def intact(self) -> bool:
+        try:
+            os.write(self._questions, b"?")
+        except BrokenPipeError:
+            return False
+        return bool(next(self._answers, False))
+
+    def close(self) -> None:
+        os.close(self._questions)
+        with self._helper:
+            next(self._answers, None)
+
+
+def hold(paths: list[str], sealed: bool, questions: int) -> Iterator[bool]:
+    leases.listen()
+    files = leases.Files(paths, sealed)
+    while os.read(questions, 1):
+        yield files.intact()
+    files.close()
+
+
+def hold_all(paths: list[str], sealed: bool) -> list[Holder | leases.Files]:
+    """Half of this process's room is kept for single files."""
+    own = max(0, min(_WORTH_A_HELPER, leases.room() - leases.capacity() // 2))
+    if len(paths) <= max(own, 1):
+        return [leases.Files(paths, sealed)]
+    needed = -(-len(paths) // leases.capacity())
+    count = max(needed, min(cores(), len(paths) // _WORTH_A_HELPER))
+    share = -(-len(paths) // count)
+    return [Holder(paths[start : start + share], sealed) for start in range(0, len(paths), share)]

@@ -1,0 +1,102 @@
+"""Guarding function calls. They have no shell, so we stand between the worker and their library.
+
+A message either way is its length, a newline, and a body that starts with the call's id.
+"""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from vinecache.service.orders import EXIT_SPOILED, NOTES, REPORT, Orders
+from vinecache.store.objects import write_all
+from vinecache.store.scratch import remove
+from vinecache_worker.guard.desk import CALLS, RESULTS
+from vinecache_worker.guard.warden import Warden
+
+
+def _messages(path_or_descriptor: str | int) -> Iterator[bytes]:
+    with contextlib.suppress(OSError, ValueError), open(path_or_descriptor, "rb") as stream:
+        while length := stream.readline():
+            yield stream.read(int(length))
+
+
+def _send(descriptor: int, body: bytes) -> None:
+    write_all(descriptor, b"%d\n%b" % (len(body), body))
+
+
+class Relay:
+    def __init__(self, warden: Warden, library: str, worker: int) -> None:
+        self._warden, self._library, self._worker = warden, library, worker
+        self._folder = f"{warden.workspace.path}/{library}"
+        self._running: dict[bytes, bool] = {}  # Whether each call has orders of its own.
+        self._lock = threading.Lock()
+        self._results = -1
+
+    def start(self, calls: str, results: str) -> None:
+        """Take over the worker's pipes at these paths. The library is to use our FIFOs."""
+        for name in (CALLS, RESULTS):
+            os.mkfifo(f"{self._folder}/{name}")
+        from_worker = os.open(calls, os.O_RDONLY)
+        self._results = os.open(results, os.O_WRONLY)
+        to_library = os.open(f"{self._folder}/{CALLS}", os.O_RDWR)
+        threading.Thread(target=self._pass_calls, args=(from_worker, to_library)).start()
+        threading.Thread(target=self._pass_results).start()
+
+    def _pass_calls(self, source: int, library: int) -> None:
+        try:
+            for body in _messages(source):
+                call = body.partition(b" ")[0]
+                if not self._stopped(call, partial(self._begin, call)):
+                    _send(library, body)
+        finally:
+            os.close(library)
+
+    def _pass_results(self) -> None:
+        try:
+            for body in _messages(f"{self._folder}/{RESULTS}"):
+                call = body.partition(b" ")[0].strip()
+                is_result = call in self._running  # The first message only says hello.
+                if not (is_result and self._stopped(call, partial(self._end, call))):
+                    self._answer(body)
+        finally:
+            with self._lock:
+                os.close(self._results)
+                self._results = -1
+
+    def _begin(self, call: bytes, sandbox: str) -> list[str]:
+        spoiled, orders = self._warden.look(self._library), None
+        with (
+            contextlib.suppress(FileNotFoundError),
+            open(f"{self._warden.workspace.path}/{sandbox}/{NOTES}") as stream,
+        ):
+            orders = Orders.parse(stream.read())
+        spoiled += self._warden.start(sandbox, orders) if orders else []
+        if not spoiled:
+            self._running[call] = orders is not None
+        return spoiled
+
+    def _end(self, call: bytes, sandbox: str) -> list[str]:
+        own = self._warden.end(sandbox) if self._running.pop(call) else []
+        return own + self._warden.look(self._library)
+
+    def _stopped(self, call: bytes, check: Callable[[str], list[str]]) -> bool:
+        """If the check fails, the report becomes all that the call has left."""
+        sandbox, spoiled = f"func.{call.decode()}", []
+        with contextlib.suppress(OSError, KeyError):
+            if not (spoiled := check(sandbox)):
+                return False
+        folder = f"{self._warden.workspace.path}/{sandbox}"
+        with contextlib.suppress(OSError):
+            remove(f"{folder}/outfile")
+            with open(f"{folder}/.taskvine.stdout", "w") as stream:
+                print(REPORT, *spoiled, file=stream)
+        self._answer(b"%b %d" % (call, EXIT_SPOILED))
+        return True
+
+    def _answer(self, body: bytes) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            _send(self._results, body)
+            os.kill(self._worker, signal.SIGCHLD)  # The library's own signal came too early.

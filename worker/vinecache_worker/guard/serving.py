@@ -1,0 +1,59 @@
+"""The guard's process. It lasts for one workflow."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable
+
+from vinecache.service.orders import Orders
+from vinecache_worker import processes
+from vinecache_worker.guard import leases
+from vinecache_worker.guard.desk import Desk, Request
+from vinecache_worker.guard.keeper import STOP
+from vinecache_worker.guard.relay import Relay
+from vinecache_worker.guard.warden import Warden
+from vinecache_worker.workspace import Workspace
+
+_SWEEP_SECONDS = 1
+
+
+def serve(desk: Desk, workspace: Workspace, verify: Callable[[str], None], worker: int) -> None:
+    leases.listen()
+    warden = Warden(workspace, verify)
+    listener = threading.Thread(target=_listen, args=(desk, warden, worker))
+    listener.start()
+    while listener.is_alive() and not signal.sigtimedwait({STOP}, _SWEEP_SECONDS):
+        warden.sweep()
+        desk.free_stale_slots()
+    warden.take_last_look()
+
+
+def _listen(desk: Desk, warden: Warden, worker: int) -> None:
+    try:
+        for request in desk.requests():
+            threading.Thread(target=_handle, args=(request, warden, worker)).start()
+    except OSError as error:
+        processes.complain(error)
+
+
+def _handle(request: Request, warden: Warden, worker: int) -> None:
+    spoiled = None
+    try:
+        with contextlib.suppress(OSError, KeyError):
+            spoiled = _check(request, warden, worker)
+    finally:
+        request.answer(spoiled)
+
+
+def _check(request: Request, warden: Warden, worker: int) -> list[str] | None:
+    sandbox, orders = request.sandbox, Orders.parse(request.orders)
+    match request.words:
+        case ["start"] if request.orders:
+            return warden.start(sandbox, orders)
+        case ["end"]:
+            return warden.end(sandbox)
+        case ["library", calls, results]:
+            warden.start(sandbox, orders)  # Only its calls can tell the manager of damage.
+            Relay(warden, sandbox, worker).start(calls, results)
+            return []
+    return None

@@ -1,0 +1,96 @@
+"""Which task has which shared inputs, and whether they stayed sound while it ran."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from vinecache.errors import VinecacheError
+from vinecache.service.orders import NOTES, Orders, note_of
+from vinecache_worker.guard import leases
+from vinecache_worker.guard.watch import Watch, fingerprint_of, inode_at
+from vinecache_worker.workspace import Workspace
+
+_IDLE_SECONDS = 60  # Then a file's descriptor is given back.
+
+
+class _Task(NamedTuple):
+    watches: dict[str, Watch]
+    temps: list[str]
+
+
+class Warden:
+    """A task is known by the name of its sandbox. Each check gives the entries that failed it."""
+
+    def __init__(self, workspace: Workspace, verify: Callable[[str], None]) -> None:
+        self.workspace = workspace
+        self._verify = verify
+        self._lock = threading.Lock()
+        self._watches: dict[str, Watch] = {}
+        self._replaced: list[Watch] = []  # Their tasks may still run.
+        self._tasks: dict[str, _Task] = {}
+
+    def start(self, sandbox: str, orders: Orders) -> list[str]:
+        with self._lock:
+            watches = {shared.entry: self._watch(shared.entry) for shared in orders.inputs}
+            self._tasks[sandbox] = _Task(watches, orders.temps)
+        return [
+            shared.entry
+            for shared in orders.inputs
+            if not watches[shared.entry].enter(sandbox, shared, self._verify)
+        ]
+
+    def _watch(self, entry: str) -> Watch:
+        path = f"{self.workspace.cache}/{entry}"
+        watch, inode = self._watches.get(entry), inode_at(path)
+        if watch is None or watch.inode != inode:
+            self._replaced += [watch] if watch else []
+            watch = self._watches[entry] = Watch(path, inode)
+        return watch
+
+    def look(self, sandbox: str) -> list[str]:
+        """KeyError if the task was not started here."""
+        watches = self._tasks[sandbox].watches
+        return [entry for entry, watch in watches.items() if not watch.spared(sandbox)]
+
+    def end(self, sandbox: str) -> list[str]:
+        folder, notes = f"{self.workspace.path}/{sandbox}", []
+        # A temp can be a link to an input, so the inputs are looked at last.
+        for temp in self._tasks[sandbox].temps:
+            with contextlib.suppress(OSError, VinecacheError):  # TaskVine will miss it too.
+                notes.append(note_of(temp, fingerprint_of(f"{folder}/{temp}")))
+        if notes:
+            with open(f"{folder}/{NOTES}", "a") as stream:
+                stream.writelines(notes)
+        spoiled = self.look(sandbox)
+        with self._lock:
+            del self._tasks[sandbox]
+        return spoiled
+
+    def sweep(self) -> None:
+        """Let go of what the worker has deleted, since a descriptor keeps its room on the disk."""
+        with self._lock:
+            for sandbox in list(self._tasks):
+                if not os.path.exists(f"{self.workspace.path}/{sandbox}"):
+                    del self._tasks[sandbox]
+            used = {watch for task in self._tasks.values() for watch in task.watches.values()}
+            idle = {entry: watch for entry, watch in self._watches.items() if watch not in used}
+            done = [watch for watch in self._replaced if watch not in used]
+            self._replaced = [watch for watch in self._replaced if watch in used]
+            crowded = leases.room() < leases.capacity() // 2
+            since = time.monotonic() - (0 if crowded else _IDLE_SECONDS)
+            for entry, watch in idle.items():
+                # What a tree should hold could not be learned a second time.
+                expired = not watch.directories and watch.last_used < since
+                if expired or inode_at(watch.path) != watch.inode:
+                    done.append(self._watches.pop(entry))
+        for watch in done:
+            watch.close()
+
+    def take_last_look(self) -> None:
+        """Before trees go back to the store: a task that was killed has had no check."""
+        with self._lock:
+            for watch in self._watches.values():
+                watch.check_directories()

@@ -1,0 +1,98 @@
+"""One entry of the worker's cache, from the first task that is given it."""
+
+import os
+import stat
+import threading
+import time
+from collections.abc import Callable
+
+from vinecache.errors import VinecacheError
+from vinecache.naming.scan import scan_tree
+from vinecache.service.orders import FINGERPRINT, Shared
+from vinecache_worker.guard import leases
+from vinecache_worker.guard.directories import Directories
+from vinecache_worker.guard.holders import Holder, hold_all
+
+
+def fingerprint_of(path: str) -> str:
+    """Of a temp. One that is a link has none, since what it leads to is not ours."""
+    mode = os.lstat(path).st_mode
+    if stat.S_ISDIR(mode):
+        return scan_tree(path, FINGERPRINT).name.hex
+    return leases.fingerprint_of(path) if stat.S_ISREG(mode) else ""
+
+
+def inode_at(path: str) -> int | None:
+    try:
+        return os.lstat(path).st_ino
+    except OSError:
+        return None
+
+
+class Watch:
+    def __init__(self, path: str, inode: int | None) -> None:
+        self.path, self.inode = path, inode
+        self.last_used = time.monotonic()
+        self.directories: Directories | None = None
+        self._lock = threading.Lock()
+        self._files: list[Holder | leases.Files] = []
+        self._sound = True
+        self._users = 0  # So far.
+        self._linked = False
+        self._sole_user: str | None = None
+
+    def enter(self, user: str, shared: Shared, verify: Callable[[str], None]) -> bool:
+        """Whether it is sound. `verify` seals a file that a peer or a push brought, if it may."""
+        with self._lock:
+            self._users += 1
+            self._linked |= shared.linked
+            self._sole_user = None
+            try:
+                if self._users == 1:
+                    self._begin(shared, verify)
+                if self.directories and shared.linked:
+                    self.directories.expose()
+                is_lone_temp = shared.fingerprint is not None and not self._linked
+                # The two links are the cache's and this sandbox's.
+                if is_lone_temp and not self.directories and os.lstat(self.path).st_nlink == 2:
+                    self._sole_user = user
+            except (OSError, VinecacheError):
+                self._sound = False
+            return self._intact()
+
+    def _begin(self, shared: Shared, verify: Callable[[str], None]) -> None:
+        mode, sealed = os.lstat(self.path).st_mode, shared.fingerprint is None
+        if stat.S_ISDIR(mode):
+            directories = Directories(self.path)
+            self._files = hold_all(directories.survey(), sealed)
+            self.directories = directories
+        elif stat.S_ISREG(mode):
+            if sealed:
+                verify(shared.entry)
+            self._files = hold_all([self.path], sealed)
+        if shared.fingerprint:
+            self._sound = fingerprint_of(self.path) == shared.fingerprint
+
+    def spared(self, user: str) -> bool:
+        """Whether nothing was done to it, but by a task that had it to itself."""
+        self.last_used = time.monotonic()
+        with self._lock:
+            return self._sole_user == user or self._intact()
+
+    def _intact(self) -> bool:
+        # Each is asked, since each breaks the seals of what it finds changed.
+        answers = [files.intact() for files in self._files]
+        if self.directories:
+            answers.append(self.directories.intact())
+        replaced = self._linked and inode_at(self.path) != self.inode
+        return self._sound and all(answers) and not replaced
+
+    def check_directories(self) -> None:
+        with self._lock:
+            if self.directories:
+                self.directories.intact()
+
+    def close(self) -> None:
+        with self._lock:
+            while self._files:
+                self._files.pop().close()
