@@ -1,5 +1,6 @@
 """What the cache costs tasks that it cannot help. Each side runs in a process of its own."""
 
+import functools
 import importlib
 import os
 import subprocess
@@ -34,6 +35,17 @@ def own_cached_input(vine, manager, folder, number):
     return own_input(vine, manager, folder, number, cache=True)
 
 
+def shared_input(vine, manager, folder, number):
+    task = vine.Task(":")
+    task.add_input(_declared_once(manager, f"{folder}/inputs/0"), "in")
+    return task
+
+
+@functools.cache
+def _declared_once(manager, path):
+    return manager.declare_file(path, cache=True)
+
+
 def python_task(vine, manager, folder, number):
     return vine.PythonTask(double, number)
 
@@ -47,7 +59,7 @@ def seconds_for(side, make, count, folder):
     module, program = SIDES[side]
     vine = importlib.import_module(module)
     os.makedirs(f"{folder}/inputs")
-    for number in range(count if make in (own_input, own_cached_input) else 0):
+    for number in range(count if make in (own_input, own_cached_input) else 1):
         Path(f"{folder}/inputs/{number}").write_bytes(os.urandom(1000))
     with vine.Manager(port=0, run_info_path=f"{folder}/logs") as manager:
         flags = ["--single-shot", "--cores", "2", "--workspace", f"{folder}/workspace"]
@@ -90,6 +102,7 @@ def run(scratch):
         ("no-op Tasks", no_op, 2000),
         ("Tasks, each with its own small input", own_input, 2000),
         ("the same, with cache=True", own_cached_input, 2000),
+        ("Tasks that share one cached input", shared_input, 2000),
         ("PythonTasks", python_task, 200),
         ("FunctionCalls", function_call, 500),
     ]:

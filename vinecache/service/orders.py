@@ -14,6 +14,10 @@ class Shared(NamedTuple):
     linked: bool  # The task is given the cache's own path, so it can also change directories.
     fingerprint: str | None  # Only a temp has one. It is empty if a stock worker made the temp.
 
+    def __str__(self) -> str:
+        temp = "" if self.fingerprint is None else f":{self.fingerprint}"
+        return f"{self.entry}:{self.linked:d}{temp}"
+
 
 class Orders(NamedTuple):
     inputs: list[Shared]
@@ -21,11 +25,7 @@ class Orders(NamedTuple):
 
     def __str__(self) -> str:
         """Words that a shell leaves as they are. An input's entry ends at the first colon."""
-        words = [
-            f"{entry}:{linked:d}{'' if fingerprint is None else ':' + fingerprint}"
-            for entry, linked, fingerprint in self.inputs
-        ]
-        return " ".join(words + [f":{_word(name)}" for name in self.temps])
+        return " ".join([*map(str, self.inputs), *(f":{_word(name)}" for name in self.temps)])
 
     @classmethod
     def parse(cls, text: str) -> "Orders":

@@ -157,8 +157,11 @@ class Supervisor:
                 return status
             self._guard.keep_running(list(ended))
             self._hook.start_waiting()  # Not earlier: it may signal the worker.
-            for key, _ in self._selector.select(_TICK_SECONDS):
+            ready = self._selector.select(_TICK_SECONDS)
+            for key, _ in ready:
                 key.data()
+            if not ready:  # vine_worker can miss the end of a task, and then sleeps for 5 s.
+                os.kill(self._worker, signal.SIGCHLD)
             self._follow_connection()
             now = time.monotonic()
             if os.getppid() != self._launcher:

@@ -14,20 +14,24 @@ _CHECKING_NS = SEAL_NS + 2 * 10**9  # Not yet the seal, but any write would move
 
 def verify(entry: Entry, path: str, content: Cachename, store: Store) -> None:
     """Seal the file if it holds `content`, and store it if it is to outlast the workflow."""
+    if entry.level <= Level.WORKFLOW:  # Only the guard looks at these, one request at a time.
+        _seal_if_right(entry, path, content)
+        return
     store.folders.prepare()
     with store.folders.locked(f"verify-{entry.name}"):
         if os.lstat(path).st_mtime_ns == SEAL_NS:
             return
-        os.utime(path, ns=(_CHECKING_NS, _CHECKING_NS))
-        digest, _ = hash_file(path, content.basis)
-        if digest.hex() != content.hex or os.lstat(path).st_mtime_ns != _CHECKING_NS:
-            raise ChangedError(f"{entry.name} holds other bytes than its name says; not kept")
-        # The mode stays: a running task may have made it executable.
-        os.utime(path, ns=SEAL_TIMES)
-        if entry.level <= Level.WORKFLOW:
-            return
+        _seal_if_right(entry, path, content)
         if is_sealed(info := os.lstat(path), content.executable):
             store.space.make_room(info.st_size)
             store.add_sealed(path, content, entry.name)
         else:
             store.alias(entry.name, store.add_path(path, expect=content))
+
+
+def _seal_if_right(entry: Entry, path: str, content: Cachename) -> None:
+    os.utime(path, ns=(_CHECKING_NS, _CHECKING_NS))
+    digest, _ = hash_file(path, content.basis)
+    if digest.hex() != content.hex or os.lstat(path).st_mtime_ns != _CHECKING_NS:
+        raise ChangedError(f"{entry.name} holds other bytes than its name says; not kept")
+    os.utime(path, ns=SEAL_TIMES)  # The mode stays: a running task may have made it executable.

@@ -3,6 +3,10 @@
 It claims a slot by creating its file, opens the slot's FIFO, and rings a bell. The guard keeps that
 FIFO for its answer, and at once frees the slot with a new one. An answer that does not name the
 task's own sandbox, or none, fails the check.
+
+It need not ask about files that have vouchers: links, in the guard's working directory, to the
+descriptors of their leases. A voucher is withdrawn before a writer is let in, and dies with the
+guard.
 """
 
 import contextlib
@@ -21,9 +25,28 @@ _STALE_SECONDS = 20  # For a claim whose shell was killed before it rang.
 _MOST_REPORTED = 400  # So that an answer fits into its FIFO.
 
 _FUNCTIONS = f"""vinecache_name=${{PWD##*/}}
+read -r vinecache_guard < "$vinecache_desk/pid"
+vinecache_vouched() {{
+    test -n "$1" || return
+    for vinecache_e in $1; do
+        test "/proc/$vinecache_guard/cwd/$vinecache_e" -ef "../cache/${{vinecache_e%%:*}}" || return
+    done
+}}
 vinecache_check() {{
+    unset IFS
+    if vinecache_vouched "$2"; then
+        test "$1" = end || vinecache_unseen=1
+        return 0
+    elif test "$1" = start; then
+        vinecache_unseen= && vinecache_ask start "$2"
+    elif test -z "$vinecache_unseen"; then
+        vinecache_ask end
+    else
+        vinecache_ask "since $vinecache_guard" "$2"
+    fi
+}}
+vinecache_ask() {{
     vinecache_try=0 vinecache_answer=
-    test "$1" != end || set -- end ""
     set -C
     until vinecache_slot=$((($$ + vinecache_try) % {_SLOTS}))
         {{ printf %s "$2" > "$vinecache_desk/$vinecache_slot"; }} 2> /dev/null
@@ -41,7 +64,7 @@ vinecache_check() {{
     return 1
 }}
 vinecache_relay() {{
-    vinecache_check "library /proc/$$/fd/$2 /proc/$$/fd/$3" "$1" && exec 8< {CALLS} 9> {RESULTS}
+    vinecache_ask "library /proc/$$/fd/$2 /proc/$$/fd/$3" "$1" && exec 8< {CALLS} 9> {RESULTS}
 }}
 """
 
@@ -71,7 +94,19 @@ class Desk:
         os.mkdir(self.folder)
         for name in ("bell", *(f"{slot}.answer" for slot in range(_SLOTS))):
             os.mkfifo(f"{self.folder}/{name}")
+        self._announce("none")
         return f"vinecache_desk={shlex.quote(self.folder)} {_FUNCTIONS}"
+
+    def move_in(self) -> None:
+        remove(vouchers := f"{self.folder}/vouchers")
+        os.mkdir(vouchers)
+        os.chdir(vouchers)
+        self._announce(str(os.getpid()))
+
+    def _announce(self, guard: str) -> None:
+        with open(draft := f"{self.folder}/draft", "w") as stream:
+            print(guard, file=stream)
+        os.rename(draft, f"{self.folder}/pid")
 
     def requests(self) -> Iterator[Request]:
         answers = {str(slot): self._open(f"{slot}.answer") for slot in range(_SLOTS)}
@@ -84,7 +119,8 @@ class Desk:
                         orders = claim.read()
                 os.unlink(f"{self.folder}/{slot}.answer")
                 answers[slot] = self._open(f"{slot}.answer")
-                remove(f"{self.folder}/{slot}")
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(f"{self.folder}/{slot}")
                 yield Request(sandbox, words, orders, descriptor)
 
     def _open(self, name: str) -> int:

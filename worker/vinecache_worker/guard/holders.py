@@ -42,9 +42,7 @@ def hold(paths: list[str], sealed: bool, questions: int) -> Iterator[bool]:
 
 
 def hold_all(paths: list[str], sealed: bool) -> list[Holder | leases.Files]:
-    """Half of this process's room is kept for single files."""
-    own = max(0, min(_WORTH_A_HELPER, leases.room() - leases.capacity() // 2))
-    if len(paths) <= max(own, 1):
+    if len(paths) <= 1 or (len(paths) <= _WORTH_A_HELPER and leases.has_room_to_spare(len(paths))):
         return [leases.Files(paths, sealed)]
     needed = -(-len(paths) // leases.capacity())
     count = max(needed, min(cores(), len(paths) // _WORTH_A_HELPER))

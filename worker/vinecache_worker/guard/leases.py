@@ -24,6 +24,7 @@ from vinecache_worker.guard.suspects import Suspects
 
 _BREAK = int(signal.SIGRTMIN)  # Unlike SIGIO, it is queued, and says which lease.
 _SPARE_DESCRIPTORS = 512
+_MOST_LEASES = 60_000
 _leases: dict[int, tuple["Files", str]] = {}  # All of this process's, by descriptor.
 
 
@@ -31,6 +32,9 @@ def listen() -> None:
     """Call this before the process has threads, since all must block the signal."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Once there are threads, each doubling of the table of descriptors takes milliseconds.
+    with open(os.devnull) as anything:
+        os.close(fcntl.fcntl(anything, fcntl.F_DUPFD, capacity()))
     signal.pthread_sigmask(signal.SIG_BLOCK, {_BREAK, signal.SIGIO})
     threading.Thread(target=_answer_breaks, daemon=True).start()
 
@@ -39,11 +43,16 @@ def listen() -> None:
 def capacity() -> int:
     """How many leases one process can hold."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    return max(most - _SPARE_DESCRIPTORS, most // 2)
+    return min(max(most - _SPARE_DESCRIPTORS, most // 2), _MOST_LEASES)
 
 
 def room() -> int:
     return capacity() - len(_leases)
+
+
+def has_room_to_spare(files: int = 1) -> bool:
+    """Half of the room is kept for single files, which leave when they are idle."""
+    return room() - files >= capacity() // 2
 
 
 def _answer_breaks() -> None:
@@ -86,6 +95,7 @@ class Files:
         self._descriptors: set[int] = set()
         self._unleased: dict[str, _Unleased] = {}
         self._sound = True
+        self._voucher: str | None = None
         with self._lock:
             try:
                 self._take(paths, sealed)
@@ -123,7 +133,22 @@ class Files:
             return False
         return True
 
+    def vouch(self, voucher: str) -> bool:
+        """For one sound file with its lease: keep this link to it for as long as that holds."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._sound and self._descriptors and not (self._unleased or self._voucher):
+                (descriptor,) = self._descriptors
+                os.symlink(f"/proc/{self._process}/fd/{descriptor}", voucher)
+                self._voucher = voucher
+        return self._voucher is not None
+
+    def _withdraw_voucher(self) -> None:
+        if self._voucher:
+            remove(self._voucher)
+            self._voucher = None
+
     def _release(self, descriptor: int) -> None:
+        self._withdraw_voucher()
         self._descriptors.remove(descriptor)
         del _leases[descriptor]
         os.close(descriptor)
@@ -142,6 +167,7 @@ class Files:
                 return
             path = _leases[descriptor][1]
             try:
+                self._withdraw_voucher()
                 known = self._remember(path)
                 known.link = Suspects().add(path, known.fingerprint)
                 self._sound &= known.inode_and_mtime[0] == os.fstat(descriptor).st_ino

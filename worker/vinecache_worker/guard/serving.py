@@ -1,8 +1,10 @@
 """The guard's process. It lasts for one workflow."""
 
 import contextlib
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 
 from vinecache.service.orders import Orders
@@ -14,17 +16,21 @@ from vinecache_worker.guard.relay import Relay
 from vinecache_worker.guard.warden import Warden
 from vinecache_worker.workspace import Workspace
 
-_SWEEP_SECONDS = 1
+_SWEEP_SECONDS = 1.0
 
 
 def serve(desk: Desk, workspace: Workspace, verify: Callable[[str], None], worker: int) -> None:
     leases.listen()
+    desk.move_in()
     warden = Warden(workspace, verify)
     listener = threading.Thread(target=_listen, args=(desk, warden, worker))
     listener.start()
-    while listener.is_alive() and not signal.sigtimedwait({STOP}, _SWEEP_SECONDS):
+    pause = _SWEEP_SECONDS
+    while listener.is_alive() and not signal.sigtimedwait({STOP}, pause):
+        start = time.thread_time()
         warden.sweep()
         desk.free_stale_slots()
+        pause = max(_SWEEP_SECONDS, 100 * (time.thread_time() - start))
     warden.take_last_look()
 
 
@@ -50,6 +56,8 @@ def _check(request: Request, warden: Warden, worker: int) -> list[str] | None:
     match request.words:
         case ["start"] if request.orders:
             return warden.start(sandbox, orders)
+        case ["since", guard] if guard == str(os.getpid()) and request.orders:
+            return warden.start(sandbox, orders)  # It began on vouchers, so these were watched.
         case ["end"]:
             return warden.end(sandbox)
         case ["library", calls, results]:

@@ -79,11 +79,10 @@ class Warden:
             idle = {entry: watch for entry, watch in self._watches.items() if watch not in used}
             done = [watch for watch in self._replaced if watch not in used]
             self._replaced = [watch for watch in self._replaced if watch in used]
-            crowded = leases.room() < leases.capacity() // 2
+            crowded = leases.room() < leases.capacity() // 4
             since = time.monotonic() - (0 if crowded else _IDLE_SECONDS)
             for entry, watch in idle.items():
-                # What a tree should hold could not be learned a second time.
-                expired = not watch.directories and watch.last_used < since
+                expired = not watch.lasting and watch.last_used < since
                 if expired or inode_at(watch.path) != watch.inode:
                     done.append(self._watches.pop(entry))
         for watch in done:

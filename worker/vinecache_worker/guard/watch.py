@@ -34,6 +34,7 @@ class Watch:
         self.path, self.inode = path, inode
         self.last_used = time.monotonic()
         self.directories: Directories | None = None
+        self.lasting = False  # It ends only with its entry.
         self._lock = threading.Lock()
         self._files: list[Holder | leases.Files] = []
         self._sound = True
@@ -58,14 +59,25 @@ class Watch:
                     self._sole_user = user
             except (OSError, VinecacheError):
                 self._sound = False
-            return self._intact()
+            if not self._intact():
+                return False
+            self._vouch(shared)
+            return True
+
+    def _vouch(self, shared: Shared) -> None:
+        """Tasks that trust a voucher come and go unseen, so a temp could have no sole user."""
+        is_plain = shared.fingerprint is None and not (shared.linked or self.directories)
+        if is_plain and leases.has_room_to_spare():
+            for files in self._files:
+                self.lasting |= isinstance(files, leases.Files) and files.vouch(str(shared))
 
     def _begin(self, shared: Shared, verify: Callable[[str], None]) -> None:
         mode, sealed = os.lstat(self.path).st_mode, shared.fingerprint is None
         if stat.S_ISDIR(mode):
             directories = Directories(self.path)
             self._files = hold_all(directories.survey(), sealed)
-            self.directories = directories
+            # What a tree should hold could not be learned a second time.
+            self.directories, self.lasting = directories, True
         elif stat.S_ISREG(mode):
             if sealed:
                 verify(shared.entry)
