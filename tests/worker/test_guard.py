@@ -1,5 +1,6 @@
 """The guard's own limits and failures cost time, never a right result."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -12,8 +13,9 @@ from hypothesis import strategies as st
 from tests.support.content import write
 from tests.support.procs import children_of, eventually
 from tests.support.scribbling import BACKDATED, UNDO, WRITES, wait_for
-from vinecache.service.orders import Orders, Shared, fingerprints_in, note_of
+from vinecache.service.orders import EXIT_SPOILED, Orders, Shared, fingerprints_in, note_of
 from vinecache_worker.guard import leases
+from vinecache_worker.guard.events import events
 
 NAMES = st.binary(min_size=1).map(os.fsdecode)
 HEX = st.binary().map(bytes.hex)
@@ -22,7 +24,7 @@ SHARED = st.builds(
 )
 
 
-@given(st.builds(Orders, st.lists(SHARED), st.lists(NAMES)))
+@given(st.builds(Orders, st.lists(SHARED), st.dictionaries(NAMES, st.booleans()), st.text()))
 def test_orders_arrive_as_given_and_need_no_quoting(orders):
     assert Orders.parse(str(orders)) == orders
     assert set(str(orders)) <= set("abcdefghijklmnopqrstuvwxyz0123456789-: ")
@@ -48,10 +50,13 @@ def open_files(pid):
 
 
 @pytest.mark.parametrize(
-    "scribble", [*WRITES.values(), f"{BACKDATED}; {UNDO}"], ids=[*WRITES, "undone"]
+    ("scribble", "watched"),
+    [*itertools.product(WRITES.values(), (True, False)), (f"{BACKDATED}; {UNDO}", True)],
+    ids=itertools.count(),
 )
-def test_a_file_without_a_lease_is_guarded_too(tmp_path, monkeypatch, scribble):
-    monkeypatch.setattr(leases, "room", lambda: 0)
+def test_a_file_without_a_lease_is_guarded_too(tmp_path, monkeypatch, scribble, watched):
+    if not watched:
+        monkeypatch.setattr(events, "watch", lambda path, mask: None)
     path = write(tmp_path / "file", "clean\n")
     files = leases.Files([str(path)], sealed=False)
     os.link(path, tmp_path / "link")
@@ -77,7 +82,7 @@ def test_a_tree_may_have_more_files_than_a_process_has_descriptors(cluster, tmp_
         assert run.see(tree, "cat in/321") == "clean 321\n"
 
 
-def test_a_task_whose_guard_was_killed_runs_again(cluster, tmp_path):
+def test_a_task_whose_guard_was_killed_runs_again(cluster, tmp_path, caplog):
     runs, go = tmp_path / "runs", tmp_path / "go"
     with cluster.run() as run:
         file = run.m.declare_buffer("clean\n", cache=True)
@@ -88,6 +93,15 @@ def test_a_task_whose_guard_was_killed_runs_again(cluster, tmp_path):
         run.drain()
         assert (task.std_output, runs.read_text()) == ("clean\n", "\n\n")
         assert run.see(run.m.declare_buffer("another", cache=True)) == "another"
+    assert not caplog.text
+
+
+def test_a_task_may_exit_with_the_guards_status(cluster, tmp_path, caplog):
+    runs = tmp_path / "runs"
+    with cluster.run() as run:
+        inputs = {"in": run.m.declare_buffer("clean", cache=True)}
+        task = run.finish(run.task(f"echo >> {runs}; exit {EXIT_SPOILED}", inputs))
+    assert (task.exit_code, runs.read_text(), caplog.text) == (EXIT_SPOILED, "\n", "")
 
 
 def test_the_guard_lets_go_of_a_file_that_the_worker_has_deleted(cluster):
@@ -103,9 +117,9 @@ def test_the_guard_lets_go_of_a_file_that_the_worker_has_deleted(cluster):
         )
 
 
-def test_more_tasks_than_the_desk_has_slots_are_all_answered(cluster, caplog):
+def test_more_tasks_than_the_desk_has_slots_are_all_answered(cluster, tmp_path, caplog):
     with cluster.run(flags=("--cores", "40")) as run:
-        file = run.m.declare_buffer("clean\n", cache=True)
-        tasks = [run.task("cat in", {"in": file}) for _ in range(200)]
+        tree = run.m.declare_file(write(tmp_path / "tree" / "file", "clean\n").parent, cache=True)
+        tasks = [run.task("cat in/file", {"in": tree}) for _ in range(200)]
         run.finish(*tasks)
     assert ({task.std_output for task in tasks}, caplog.text) == ({"clean\n"}, "")

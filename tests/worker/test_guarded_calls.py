@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import vinecache.taskvine as vine
-from tests.support.content import bulky, write
+from tests.support.content import SURVEY, awkward_tree, bulky, survey, write
 from tests.support.scribbling import BACKDATED, FORCE, SEEN, on, wait_for
 
 
@@ -78,3 +78,16 @@ def test_a_wrong_copy_from_a_peer_reaches_no_call(cluster, tmp_path):
         reader = on("node2", call(f"head -n 1 data | tee -a {seen}", data=file))
         assert run.finish(reader).output == "clean\n"
     assert seen.read_text() == "clean\n"
+
+
+def test_a_directory_that_a_call_makes_arrives_exactly(cluster, tmp_path, caplog):
+    top = awkward_tree(tmp_path / "tree")
+    with cluster.run(workers=2) as run:
+        run.m.install_library(on("node", shell_library(run)))
+        maker, temp = call(f"cp -a {top} temp; cp -a {top} kept"), run.m.declare_temp()
+        maker.add_output(temp, "temp")
+        maker.add_output(run.m.declare_file(tmp_path / "kept"), "kept")
+        reader = on("node2", run.task(SURVEY, {"in": temp}))
+        run.finish(on("node", maker), reader)
+    assert reader.std_output == survey(tmp_path / "kept") == survey(top)
+    assert not caplog.text

@@ -166,6 +166,41 @@ def test_a_minitask_keeps_nothing_that_it_made_from_a_changed_input(cluster, tmp
         assert run.see(run.m.declare_minitask(first_line, "out", cache="forever")) == "clean\n"
 
 
+@pytest.mark.parametrize("linked", [False, True])
+def test_an_output_that_was_an_input_is_a_file_of_its_own(cluster, tmp_path, linked):
+    with cluster.run() as run:
+        file = run.m.declare_file(write(tmp_path / "in", bulky("clean")), cache=True)
+        run.see(file, "true")
+        mover = run.task("mv in out", outputs={"out": run.m.declare_file(tmp_path / "out", True)})
+        mover.add_input(file, "in", mount_symlink=linked)
+        run.finish(mover)
+        assert run.see(file, "find -L ../cache -samefile in | wc -l") == "1\n"
+        assert run.see(file, "find ../cache -size +200k | wc -l") == "2\n"
+    assert (tmp_path / "out").read_bytes() == bulky("clean")
+
+
+def test_a_fetch_gives_what_a_minitask_made(cluster):
+    with cluster.run() as run:
+        made = run.m.declare_minitask(vine.Task("echo clean > out"), "out", cache=True)
+        run.finish(run.task(f"{FORCE.format('in')}; kill -9 $$", {"in": made}))
+        assert run.m.fetch_file(made) == "clean\n"
+
+
+def test_linked_trees_that_are_first_used_together_are_each_watched(cluster, tmp_path):
+    def linked(command, tree):
+        task = run.task(command)
+        task.add_input(tree, "in", mount_symlink=True)
+        return task
+
+    with cluster.run() as run:
+        trees = [run.m.declare_file(write(tmp_path / n / n, "").parent, cache=True) for n in "ab"]
+        run.finish(run.task("true", dict(zip("ab", trees, strict=True))))
+        run.finish(*(linked("sleep 0.1", tree) for tree in trees))
+        for name, tree in zip("ab", trees, strict=True):
+            run.finish(linked("touch in/added", tree))
+            assert run.finish(linked("ls in/", tree)).std_output == f"{name}\n"
+
+
 def test_bytecode_and_opening_for_writing_cost_no_second_run(cluster, tmp_path, caplog):
     runs = tmp_path / "runs"
     write(tmp_path / "tree" / "package" / "module.py", "print('clean')")

@@ -3,6 +3,7 @@
 import pytest
 
 import vinecache.taskvine as vine
+from tests.support.cluster import STOCK
 from tests.support.scribbling import BACKDATED, FORCE, SEEN, on, wait_for
 
 
@@ -85,3 +86,22 @@ def test_a_temp_that_is_a_link_to_an_input_is_no_way_to_change_that(cluster):
         run.submit(run.task("mv in out", {"in": shared}, {"out": temp}))
         run.see(temp, BACKDATED.format("in"))
         assert run.see(shared) == run.see(temp) == "clean\n"
+
+
+def test_a_temp_that_is_updated_and_passed_on_costs_no_second_run(cluster, tmp_path, caplog):
+    runs = tmp_path / "runs"
+    with cluster.run() as run:
+        temp = clean_temp(run)
+        for step in "123":
+            command = f"printf {step} >> {runs}; truncate -s -1 in; echo {step} >> in; mv in out"
+            run.submit(run.task(command, {"in": temp}, {"out": (temp := run.m.declare_temp())}))
+        assert run.see(temp) == "clean123\n"
+    assert (runs.read_text(), caplog.text) == ("123", "")
+
+
+def test_a_write_to_a_temp_from_a_stock_worker_is_found(cluster):
+    with cluster.run() as run, cluster.worker(run.m.port, "--feature", "stock", program=STOCK):
+        temp = run.m.declare_temp()
+        run.submit(on("stock", run.task("echo clean > out", outputs={"out": temp})))
+        run.finish(on("node", run.task(FORCE.format("in"), {"in": temp})))
+        assert run.finish(on("node", run.task("cat in", {"in": temp}))).std_output == "clean\n"

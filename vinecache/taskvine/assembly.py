@@ -40,9 +40,8 @@ class Assembler:
         if job.remakes:
             outputs = [mount for mount in outputs if isinstance(mount.file, TempFile)]
         if outputs:
-            job.landings = self._outputs.attach(native, outputs, script, shell)
-        temps = [mount.name for mount in outputs if isinstance(mount.file, TempFile)]
-        mounted += guard_command(script, mounted, temps) if shell else guard_call(mounted, temps)
+            job.landings = self._outputs.attach(native, outputs, script)
+        mounted += (guard_command if shell else guard_call)(script, mounted, outputs)
         deliveries = self._add_inputs(native, plan, [*mounted, *job.given], pull_pool)
         if shell and (command := str(script)) != plan.command:
             native.set_command(command)

@@ -9,6 +9,7 @@ import ndcctools.taskvine as stock
 from vinecache.naming.origins.names import checksum_name
 from vinecache.service.wire import Level
 from vinecache.taskvine import recipes
+from vinecache.taskvine.fetching import fetch_cached, fetch_temp
 from vinecache.taskvine.file import (
     BufferFile,
     File,
@@ -21,7 +22,6 @@ from vinecache.taskvine.file import (
 from vinecache.taskvine.lifecycle import Cache, Lifecycle, level_of
 from vinecache.taskvine.locking import locked
 from vinecache.taskvine.plan import Plan
-from vinecache.taskvine.remaking import fetch_temp
 from vinecache.taskvine.task import Task, adopt
 
 _REMOTE = "nothing tells whether its source has changed"
@@ -187,8 +187,7 @@ class Declaring(Lifecycle):
         elif isinstance(file, PathFile):
             data = file.contents() if os.path.isfile(file.path) else None
         else:
-            native = self._dispatcher.depot.on_workers(file)
-            data = native.fetch(self._dispatcher.address) if native else None
+            data = fetch_cached(self._dispatcher, file)
         return None if data is None else data.partition(b"\0")[0].decode(errors="surrogateescape")
 
     def disable_peer_transfers(self) -> Any:

@@ -22,7 +22,7 @@ from vinecache.taskvine.delivery import (
 )
 from vinecache.taskvine.file import File, MinitaskFile, PathFile, Production, TempFile
 from vinecache.taskvine.native import NativeFile
-from vinecache.taskvine.plan import Mount, Plan
+from vinecache.taskvine.plan import Mount, Plan, ancestors
 from vinecache.taskvine.pull import Puller
 from vinecache.taskvine.sources import Source
 
@@ -59,9 +59,12 @@ def _as_produced(source: Source) -> NativeFile | None:
     return None
 
 
-def _has_guests(name: str, plan: Plan) -> bool:
-    """Whether another input is mounted inside this one, or merged with it."""
-    return sum(f"{other.name}/".startswith(f"{name}/") for other in plan.inputs) > 1
+def _places_of_several(plan: Plan) -> set[str]:
+    """Paths with more than one input at or below them, if any input is mounted as a link."""
+    if not any(mount.flags & cvine.VINE_MOUNT_SYMLINK for mount in plan.inputs):
+        return set()
+    counts = Counter(path for one in plan.inputs for path in (one.name, *ancestors(one.name)))
+    return {path for path, count in counts.items() if count > 1}
 
 
 class Depot:
@@ -108,12 +111,11 @@ class Depot:
         With `checked_after`, nothing is kept unless its steady files have stayed as they were.
         """
         mounted: list[Mounted] = []
-        borrowed = []
+        borrowed, crowded = [], _places_of_several(plan)
         for (_, name, flags, _), source in zip(plan.inputs, sources, strict=True):
             linked = flags & cvine.VINE_MOUNT_SYMLINK
             # Through the link, the worker would put another input into the shared tree.
-            hosts = linked and _has_guests(name, plan)
-            if source.level and (hosts or source.name in self._spoiled):
+            if source.level and ((linked and name in crowded) or source.name in self._spoiled):
                 source = source._replace(level=Level.TASK)
             unchecked = checked_after and source.steady
             delivery = push.unnamed(source) if unchecked else self._deliver(source, pull)

@@ -82,11 +82,8 @@ class Dispatcher:
     def run_own(
         self, plan: Plan, given: tuple[Mounted, ...], on_end: Callable[[Job], None]
     ) -> None:
-        """Run a small task of the manager's own, ahead of the user's."""
-        task = Task(plan.command, cores=1, category="vinecache", priority=1e300)
-        for feature in plan.features:
-            task.add_feature(feature)
-        job = Job(task, plan)
+        """Run a small task of the manager's own."""
+        job = Job(Task._of_the_manager(plan), plan)
         job.given, job.on_end = given, on_end
         self._submit(job)
 

@@ -9,10 +9,12 @@ from collections.abc import Iterable, Sequence
 from ndcctools.taskvine import cvine
 
 from vinecache.naming.names import one_off_name
-from vinecache.service.orders import EXIT_SPOILED, NOTES, REPORT, Orders, Shared
+from vinecache.service.orders import EXIT_SPOILED, NOTES, REPORT, STDOUT, Orders, Shared
 from vinecache.service.wire import HOOK_VARIABLE, Level
 from vinecache.taskvine.delivery import Delivery, Mounted
+from vinecache.taskvine.file import TempFile
 from vinecache.taskvine.native import NativeFile
+from vinecache.taskvine.plan import Mount
 from vinecache.taskvine.scripts import HOOK, SYSTEM_TOOLS, Script
 
 _LONGEST_INLINE = 16_000  # Linux allows a command 128 KiB.
@@ -22,17 +24,19 @@ _COMPARE = (
     'test "$vinecache_e" -nt "$vinecache_e.meta"'
 )
 _ON_STOCK = (
-    "vinecache_check() { unset IFS; vinecache_s=0; for vinecache_e in $2; do "
-    f'vinecache_e=../cache/${{vinecache_e%%:*}}; {_COMPARE} && vinecache_s=1 && printf "\\n%s\\n" '
-    f'"{REPORT} $vinecache_e"; done; return "$vinecache_s"; }}'
+    'vinecache_check() { test -z "$3" || return 0; '
+    "unset IFS; vinecache_s=; for vinecache_n in $2; do "
+    f"vinecache_n=${{vinecache_n%%:*}}; vinecache_e=../cache/$vinecache_n; {_COMPARE} && "
+    'vinecache_s="$vinecache_s $vinecache_n"; done; test -z "$vinecache_s" && return; '
+    f'echo "{REPORT}$vinecache_s" >| {STDOUT}; return 1; }}'
 )
 
 
 def guard_command(
-    script: Script, mounted: Sequence[Mounted], temps: Sequence[str] = ()
+    script: Script, mounted: Sequence[Mounted], outputs: Sequence[Mount] = ()
 ) -> list[Mounted]:
     """Gives more mounts. The script must have its other steps already."""
-    if not (orders := _orders(mounted, temps)):
+    if not (orders := _orders(mounted, outputs)):
         return []
     setting, mounts = _given(orders)
     define = f"if test -n {HOOK}; then {_LOAD}; else {_ON_STOCK}; fi"
@@ -40,13 +44,15 @@ def guard_command(
     script.before.insert(0, f"{setting}; {define}; {check}")
     # Only our guard can tell whether a task had a temp to itself, and so might write to it.
     alone = all(one.temp and one.guarded.file.users < 2 for one, _, _ in mounted if one.guarded)
-    again = "" if alone else ' "$vinecache_o"'
-    script.after.append(f"vinecache_check end{again} || s={EXIT_SPOILED}")
+    check = f'vinecache_check end "$vinecache_o"{" alone" if alone else ""}'
+    script.after.append(f"{check} || s={EXIT_SPOILED}")
     return mounts
 
 
-def guard_call(mounted: Sequence[Mounted], temps: Sequence[str]) -> list[Mounted]:
-    orders = _orders(mounted, temps)
+def guard_call(
+    script: Script, mounted: Sequence[Mounted], outputs: Sequence[Mount]
+) -> list[Mounted]:
+    orders = _orders(mounted, outputs, "; ".join(script.after))
     return [_as_notes(orders)] if orders else []
 
 
@@ -64,18 +70,22 @@ def guard_library(script: Script, mounted: Sequence[Mounted]) -> list[Mounted]:
 
 
 def reported(stdout: str, deliveries: Iterable[Delivery]) -> list[Delivery]:
-    reports = stdout.partition(REPORT)[2].replace("../cache/", "")
-    entries = set(reports.split())
+    entries = set(stdout.partition("\n")[0].split())
     return [one for one in deliveries if one.native.name in entries]
 
 
-def _orders(mounted: Sequence[Mounted], temps: Sequence[str]) -> str:
+def _orders(mounted: Sequence[Mounted], outputs: Sequence[Mount], packing: str = "") -> str:
     inputs = [
         Shared(one.native.name, bool(flags & cvine.VINE_MOUNT_SYMLINK), one.fingerprint)
         for one, _, flags in mounted
         if one.guarded
     ]
-    return str(Orders(inputs, list(temps))) if inputs or temps else ""
+    concerned = {
+        name: temp
+        for file, name, *_ in sorted(outputs, key=lambda one: isinstance(one.file, TempFile))
+        if (temp := isinstance(file, TempFile)) or ((inputs or packing) and not file.internal)
+    }
+    return str(Orders(inputs, concerned, packing)) if inputs or concerned else ""
 
 
 def _given(orders: str) -> tuple[str, list[Mounted]]:

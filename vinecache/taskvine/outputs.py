@@ -4,7 +4,6 @@ import logging
 import os
 import shutil
 import stat
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from ndcctools.taskvine import cvine
@@ -17,7 +16,7 @@ from vinecache.taskvine import scripts
 from vinecache.taskvine.file import BufferFile, PathFile, TempFile, remove_path
 from vinecache.taskvine.leftovers import Leftovers, entries_of, found_in
 from vinecache.taskvine.native import NativeFile, NativeTask
-from vinecache.taskvine.plan import Mount
+from vinecache.taskvine.plan import Mount, ancestors
 from vinecache.taskvine.unpacking import unpack
 
 log = logging.getLogger("vinecache")
@@ -40,17 +39,17 @@ class Outputs:
         self.peer_transfers = True
 
     def attach(
-        self, task: NativeTask, mounts: list[Mount], script: scripts.Script, shell: bool
+        self, task: NativeTask, mounts: list[Mount], script: scripts.Script
     ) -> tuple[Landing, ...]:
         """Add the outputs to the task, and have its script pack those that are directories."""
         landings, packable = [], []
         noted = any(isinstance(mount.file, TempFile) for mount in mounts)
-        folders = {folder for mount in mounts for folder in _ancestors(mount.name)} | {"."}
+        folders = {folder for mount in mounts for folder in ancestors(mount.name)} | {"."}
         for mount in mounts:
             file, position = mount.file, -1
             may_be_tree = not (file.internal or isinstance(file, BufferFile))
             watched = mount.flags & cvine.VINE_WATCH
-            if shell and may_be_tree and not watched and mount.name not in folders:
+            if may_be_tree and not watched and mount.name not in folders:
                 if mount.name not in packable:
                     packable.append(mount.name)
                 position = packable.index(mount.name)
@@ -87,7 +86,7 @@ class Outputs:
         if isinstance(file, PathFile):
             if file.internal or mount.flags & cvine.VINE_WATCH or is_device(file.path):
                 return file.path
-            nearest = next(path for path in _ancestors(file.place) if os.path.isdir(path))
+            nearest = next(path for path in ancestors(file.place) if os.path.isdir(path))
             if os.stat(nearest).st_dev != self._device and os.access(nearest, os.W_OK):
                 folder = nearest
         return f"{folder}/.{one_off_name()}"
@@ -166,12 +165,6 @@ class Outputs:
 
 def _arriving(path: str, level: Level) -> NativeFile:
     return NativeFile(cvine.VINE_FILE, path, one_off_name(), level, flags=cvine.VINE_PEER_NOSHARE)
-
-
-def _ancestors(path: str) -> Iterator[str]:
-    """Of a normalised path, nearest first."""
-    while "/" in path and path != "/":
-        yield (path := path.rpartition("/")[0] or "/")
 
 
 def is_device(path: str) -> bool:

@@ -1,6 +1,7 @@
 """What was added to a task. TaskVine cannot give this back, and it is not told until release."""
 
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ndcctools.taskvine import cvine
@@ -27,6 +28,12 @@ def mount(file: File, name: str, flags: int = 0) -> Mount:
         raise ValueError(f"invalid file description: {name!r} is not a path inside the sandbox")
     guard = Unlinker.find(file.place) if isinstance(file, PathFile) else None
     return Mount(file, os.path.normpath(name), flags, guard)
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """Of a normalised path, nearest first."""
+    while "/" in path and path != "/":
+        yield (path := path.rpartition("/")[0] or "/")
 
 
 class Plan:

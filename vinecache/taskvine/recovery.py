@@ -118,18 +118,14 @@ class Recovery:
 
     def found_spoiled_input(self, job: Job, returned: Any) -> bool:
         """Whether the task's guard ended it. If so, it is to run again, on a private copy."""
-        stopped = cvine.vine_task_get_exit_code(returned) == EXIT_SPOILED
         # TaskVine 7.10 does not pass on the status of a call.
-        if not (stopped or job.needs_library) or job.renames >= MAX_RENAMES:
-            return False
-        stdout = cvine.vine_task_get_stdout(returned) or ""
-        # TaskVine ends the output at its first NUL, so the first time, the status is enough.
-        if REPORT not in stdout and (job.renames or not stopped):
+        stopped = job.needs_library or cvine.vine_task_get_exit_code(returned) == EXIT_SPOILED
+        stdout = (stopped and cvine.vine_task_get_stdout(returned)) or ""
+        if not stdout.startswith(REPORT) or job.renames >= MAX_RENAMES:
             return False
         guarded = [delivery for delivery in job.deliveries if delivery.guarded]
-        if not guarded and REPORT not in stdout:
-            return False
-        for delivery in guarding.reported(stdout, guarded) or guarded:
+        # A report names nothing if the guard gave no answer, which need not happen again.
+        for delivery in guarding.reported(stdout, guarded) or (guarded if job.renames > 1 else ()):
             self._dispatcher.depot.stop_sharing(delivery)
             if job.library and delivery in (job.library.deliveries or ()):
                 self._dispatcher.reload(job.library)

@@ -5,12 +5,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from vinecache.errors import VinecacheError
-from vinecache.naming.algorithms import digest_of
 from vinecache.naming.namer import Namer
 from vinecache.naming.names import Cachename
-from vinecache.service.orders import FINGERPRINT
 from vinecache.service.wire import Level
-from vinecache.taskvine.file import BufferFile, Production, TempFile
+from vinecache.taskvine.file import BufferFile, Production
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.sources import RESEND_BYTES, Resolver, Source
 from vinecache.taskvine.task import Task
@@ -74,7 +72,7 @@ def _same(before: Source, now: Source) -> bool:
 def absent_temp(sources: tuple[Source, ...], manager: int) -> Production | None:
     for source in sources:
         if made := source.production:
-            _notice_loss(made, manager)
+            notice_loss(made, manager)
             if made.native is None and not (made.data is not None and source.file.internal):
                 return made
         elif source.parts and (made := absent_temp(source.parts, manager)):
@@ -82,7 +80,7 @@ def absent_temp(sources: tuple[Source, ...], manager: int) -> Production | None:
     return None
 
 
-def _notice_loss(made: Production, manager: int) -> None:
+def notice_loss(made: Production, manager: int) -> None:
     if made.native and made.native.is_lost(manager):
         made.native.undeclare(manager)
         made.native = None
@@ -103,33 +101,6 @@ def remake(dispatcher: "Dispatcher", production: Production) -> Job:
         dispatcher.depot.count_users(job.plan.inputs, 1)
         dispatcher.requeue(job)
     return recorded.remade_by
-
-
-def fetch_temp(dispatcher: "Dispatcher", file: TempFile) -> bytes | None:
-    made = file.production
-    if made is None or made.packed or file.undeclared:
-        return None
-    _notice_loss(made, dispatcher.address)
-    if made.data is None and made.native:
-        _fetch(dispatcher, made)
-    if made.data is None and made.native is None:
-        again = remake(dispatcher, made)
-        while not again.finished:
-            dispatcher.turn(1)
-        _fetch(dispatcher, made)
-    return made.data
-
-
-def _fetch(dispatcher: "Dispatcher", made: Production) -> None:
-    data = made.native.fetch(dispatcher.address) if made.native and not made.packed else None
-    if data is None:
-        return
-    if made.fingerprint and digest_of(FINGERPRINT, data).hex() != made.fingerprint:
-        made.native = None  # A task has written to it.
-        return
-    made.data = data
-    if dispatcher.memoizer:
-        dispatcher.memoizer.record_fetched(made)
 
 
 def _remade(dispatcher: "Dispatcher", job: Job) -> None:

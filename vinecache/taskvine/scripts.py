@@ -104,7 +104,7 @@ class Script:
         if not self.after:
             return "; ".join([*self.before, self.command])
         finish = (
-            '{ s=$?; set +eux; } 2> /dev/null; cd "$vinecache_sandbox" || exit "$s"; '
+            '{ s=$?; set +eux; umask u=rwx; } 2> /dev/null; cd "$vinecache_sandbox" || exit "$s"; '
             f'{SYSTEM_TOOLS}; {"; ".join(self.after)}; exit "$s"'
         )
         command = self.command

@@ -48,6 +48,14 @@ class Task(stock.Task):
             self._added = Plan()
         return self._added
 
+    @classmethod
+    def _of_the_manager(cls, plan: Plan) -> "Task":
+        """A small one, which goes ahead of the user's."""
+        task = cls(plan.command, cores=1, category="vinecache", priority=1e300)
+        for feature in plan.features:
+            task.add_feature(feature)
+        return task
+
     def _set_from_dict(self, task_info: dict[str, Any], key: str) -> None:
         if key in task_info:  # TaskVine's raises and catches KeyError, 17 times a task.
             super()._set_from_dict(task_info, key)

@@ -66,6 +66,8 @@ class Courier:
                     self._report_reuse(remote, store, entry.name)
             else:
                 self.fetch(entry, path, remote)
+            if entry.name.kind == "dir" and entry.level > Level.TASK:
+                self._run.desk.announce_tree(str(entry))
         except (VinecacheError, OSError) as error:
             remove(path)
             cause = error

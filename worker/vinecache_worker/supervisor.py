@@ -160,9 +160,10 @@ class Supervisor:
             ready = self._selector.select(_TICK_SECONDS)
             for key, _ in ready:
                 key.data()
-            if not ready:  # vine_worker can miss the end of a task, and then sleeps for 5 s.
-                os.kill(self._worker, signal.SIGCHLD)
             self._follow_connection()
+            # vine_worker can miss the end of a task for 5 s. With no manager, it is meant to sleep.
+            if not ready and self._transfer is not None:
+                os.kill(self._worker, signal.SIGCHLD)
             now = time.monotonic()
             if os.getppid() != self._launcher:
                 deadline = min(deadline, now + _GRACE_SECONDS)

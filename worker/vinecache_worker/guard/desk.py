@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vinecache.service.orders import REPORT
+from vinecache.service.orders import REPORT, STDOUT
 from vinecache.store.scratch import remove
 
 CALLS, RESULTS = ".vinecache-calls", ".vinecache-results"  # FIFOs in a library's sandbox.
@@ -27,14 +27,15 @@ _MOST_REPORTED = 400  # So that an answer fits into its FIFO.
 _FUNCTIONS = f"""vinecache_name=${{PWD##*/}}
 read -r vinecache_guard < "$vinecache_desk/pid"
 vinecache_vouched() {{
-    test -n "$1" || return
-    for vinecache_e in $1; do
+    test -n "$2" || return
+    for vinecache_e in $2; do
+        case $1$vinecache_e in start:*) continue; esac
         test "/proc/$vinecache_guard/cwd/$vinecache_e" -ef "../cache/${{vinecache_e%%:*}}" || return
     done
 }}
 vinecache_check() {{
     unset IFS
-    if vinecache_vouched "$2"; then
+    if vinecache_vouched "$@"; then
         test "$1" = end || vinecache_unseen=1
         return 0
     elif test "$1" = start; then
@@ -49,18 +50,19 @@ vinecache_ask() {{
     vinecache_try=0 vinecache_answer=
     set -C
     until vinecache_slot=$((($$ + vinecache_try) % {_SLOTS}))
-        {{ printf %s "$2" > "$vinecache_desk/$vinecache_slot"; }} 2> /dev/null
+        {{ true > "$vinecache_desk/$vinecache_slot"; }} 2> /dev/null
     do
         test $((vinecache_try += 1)) -lt {_SLOTS * 1000} || {{ vinecache_slot=; break; }}
         test $((vinecache_try % {_SLOTS})) != 0 || command -p sleep 0.05
     done
     set +C
     test -z "$vinecache_slot" || {{
+        test -z "$2" || printf %s "$2" >> "$vinecache_desk/$vinecache_slot" || set -- void
         echo "$vinecache_slot $vinecache_name $1" >> "$vinecache_desk/bell"
         read -r vinecache_answer
     }} < "$vinecache_desk/$vinecache_slot.answer"
     test "$vinecache_answer" = "$vinecache_name" && return
-    printf '\\n%s\\n' "{REPORT}${{vinecache_answer#"$vinecache_name"}}"
+    printf '%s\\n' "{REPORT}${{vinecache_answer#"$vinecache_name"}}" > {STDOUT}
     return 1
 }}
 vinecache_relay() {{
@@ -73,10 +75,12 @@ class Request(NamedTuple):
     sandbox: str
     words: list[str]
     orders: str
-    descriptor: int
+    descriptor: int | None  # None: nobody waits for an answer.
 
     def answer(self, spoiled: list[str] | None) -> None:
         """With None, there is no telling."""
+        if self.descriptor is None:
+            return
         try:
             if spoiled is not None:
                 line = " ".join([self.sandbox, *spoiled[:_MOST_REPORTED]])
@@ -94,16 +98,25 @@ class Desk:
         os.mkdir(self.folder)
         for name in ("bell", *(f"{slot}.answer" for slot in range(_SLOTS))):
             os.mkfifo(f"{self.folder}/{name}")
-        self._announce("none")
+        self._write_pid("none")
         return f"vinecache_desk={shlex.quote(self.folder)} {_FUNCTIONS}"
+
+    def announce_tree(self, entry: str) -> None:
+        """The guard can then take its leases while the worker links the tree into a sandbox."""
+        with contextlib.suppress(OSError):
+            bell = os.open(f"{self.folder}/bell", os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(bell, f"- - expect {entry}\n".encode())
+            finally:
+                os.close(bell)
 
     def move_in(self) -> None:
         remove(vouchers := f"{self.folder}/vouchers")
         os.mkdir(vouchers)
         os.chdir(vouchers)
-        self._announce(str(os.getpid()))
+        self._write_pid(str(os.getpid()))
 
-    def _announce(self, guard: str) -> None:
+    def _write_pid(self, guard: str) -> None:
         with open(draft := f"{self.folder}/draft", "w") as stream:
             print(guard, file=stream)
         os.rename(draft, f"{self.folder}/pid")
@@ -113,6 +126,9 @@ class Desk:
         with open(self._open("bell"), errors="replace") as bell:
             for line in bell:
                 slot, sandbox, *words = line.split()
+                if slot not in answers:
+                    yield Request(sandbox, words, "", None)
+                    continue
                 descriptor, orders = answers[slot], ""
                 if words != ["end"]:
                     with contextlib.suppress(OSError), open(f"{self.folder}/{slot}") as claim:

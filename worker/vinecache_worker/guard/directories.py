@@ -49,7 +49,7 @@ class Directories:
         if not self._exposed:
             self._exposed = True
             self._wait_out(max(listed.ctime for listed in self._listed.values()))
-            if all(events().watch(path, RELISTED) is not None for path in self._listed):
+            if all(events.watch(path, RELISTED) is not None for path in self._listed):
                 self._events = -1
 
     def _wait_out(self, ctime: int) -> None:
@@ -69,7 +69,7 @@ class Directories:
     def _may_have_changed(self) -> bool:
         if self._events is None:
             return True
-        before, self._events = self._events, events().count()
+        before, self._events = self._events, events.relistings()
         return self._events != before
 
     def _unchanged(self, path: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from vinecache.naming.processes import Helper, cores
 from vinecache_worker.guard import leases
 
+_FEW = 500  # Files. Without room for their leases, looking at each is cheaper than a process.
 _WORTH_A_HELPER = 8000  # Files. They take as long to lease as a helper takes to start.
 
 
@@ -42,7 +43,8 @@ def hold(paths: list[str], sealed: bool, questions: int) -> Iterator[bool]:
 
 
 def hold_all(paths: list[str], sealed: bool) -> list[Holder | leases.Files]:
-    if len(paths) <= 1 or (len(paths) <= _WORTH_A_HELPER and leases.has_room_to_spare(len(paths))):
+    fits = len(paths) <= _WORTH_A_HELPER and leases.has_room_to_spare(len(paths))
+    if fits or len(paths) <= min(_FEW, leases.capacity()) or not sealed:
         return [leases.Files(paths, sealed)]
     needed = -(-len(paths) // leases.capacity())
     count = max(needed, min(cores(), len(paths) // _WORTH_A_HELPER))

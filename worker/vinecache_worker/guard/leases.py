@@ -1,7 +1,7 @@
 """Files that must stay as they are.
 
 Linux tells the holder of a lease before anyone may open the file for writing, through whichever
-link. So a leased file needs no looking at. One without a lease is compared with what it was.
+link. So a leased file needs no looking at.
 """
 
 import contextlib
@@ -11,16 +11,13 @@ import os
 import resource
 import signal
 import threading
-from dataclasses import dataclass
 
 from vinecache.errors import VinecacheError
-from vinecache.naming.files import hash_file
-from vinecache.naming.stamps import READ, has_writer, is_settled, stamp_of, storage_of
-from vinecache.service.orders import FINGERPRINT
+from vinecache.naming.stamps import READ
 from vinecache.store.objects import SEAL_NS
 from vinecache.store.scratch import remove
-from vinecache_worker.guard.events import WRITTEN, events
 from vinecache_worker.guard.suspects import Suspects
+from vinecache_worker.guard.unleased import Unleased, fingerprint_of
 
 _BREAK = int(signal.SIGRTMIN)  # Unlike SIGIO, it is queued, and says which lease.
 _SPARE_DESCRIPTORS = 512
@@ -71,52 +68,42 @@ def _is_breaking(descriptor: int) -> bool:
         return False
 
 
-def fingerprint_of(path: str) -> str:
-    return hash_file(path, FINGERPRINT)[0].hex()
-
-
-@dataclass
-class _Unleased:
-    """Each of these misses some change: one undone, one backdated, or one through a mapping."""
-
-    fingerprint: str
-    inode_and_mtime: tuple[int, int]
-    watch: int | None
-    writes: int
-    link: str | None = None  # Among the node's suspects.
-    stamp: bytes | None = None  # While the file has this, it has that fingerprint.
-
-
 class Files:
     def __init__(self, paths: list[str], sealed: bool) -> None:
-        """With `sealed`, they are sound only if they have their seals now."""
+        """With `sealed`, they are sound only if they have their seals now.
+
+        Otherwise tasks may write to them, and a lease would fail those that will not wait, such
+        as `truncate`.
+        """
         self._process = os.getpid()
         self._lock = threading.Lock()
         self._descriptors: set[int] = set()
-        self._unleased: dict[str, _Unleased] = {}
+        self._unleased: dict[str, Unleased] = {}
+        self._opened: set[str] = set()  # Those that had a lease, and can have one again.
         self._sound = True
         self._voucher: str | None = None
         with self._lock:
             try:
-                self._take(paths, sealed)
+                for path in paths:
+                    if not (sealed and self._lease(path)):
+                        self._unleased[path] = Unleased(path)
+                self._sound = not sealed or self._have_true_seals()
             except (OSError, VinecacheError):
                 self._sound = False
 
-    def _take(self, paths: list[str], sealed: bool) -> None:
-        for path in paths:
-            if not self._lease(path):
-                self._remember(path)
+    def _have_true_seals(self) -> bool:
         # In this order: a guard that finds damage breaks the seal, and then withdraws its link.
         suspects = Suspects().fingerprints()
-        for path, info in self._statuses():
-            if sealed and info.st_mtime_ns > SEAL_NS:
-                self._sound = False
-            elif suspects and (fingerprint := suspects.get((info.st_dev, info.st_ino))):
-                self._sound &= fingerprint_of(path) == fingerprint
-
-    def _statuses(self) -> list[tuple[str, os.stat_result]]:
         leased = [(_leases[number][1], os.fstat(number)) for number in self._descriptors]
-        return leased + [(path, os.lstat(path)) for path in self._unleased]
+        for path, info in leased + [(path, os.lstat(path)) for path in self._unleased]:
+            fingerprint = suspects and suspects.get((info.st_dev, info.st_ino))
+            if info.st_mtime_ns > SEAL_NS or (fingerprint and fingerprint_of(path) != fingerprint):
+                return False
+        return True
+
+    def fingerprints(self) -> list[str]:
+        """Of those that have no lease."""
+        return [file.fingerprint for file in self._unleased.values()]
 
     def _lease(self, path: str) -> bool:
         if room() <= 0:
@@ -153,13 +140,6 @@ class Files:
         del _leases[descriptor]
         os.close(descriptor)
 
-    def _remember(self, path: str) -> _Unleased:
-        watch, info = events().watch(path, WRITTEN), os.lstat(path)
-        writes = 0 if watch is None else events().count(watch)
-        known = _Unleased(fingerprint_of(path), (info.st_ino, info.st_mtime_ns), watch, writes)
-        self._unleased[path] = known
-        return known
-
     def admit_writer(self, descriptor: int) -> None:
         """The writer waits for this. It may well write nothing, as SQLite does for a query."""
         with self._lock:
@@ -168,9 +148,10 @@ class Files:
             path = _leases[descriptor][1]
             try:
                 self._withdraw_voucher()
-                known = self._remember(path)
-                known.link = Suspects().add(path, known.fingerprint)
-                self._sound &= known.inode_and_mtime[0] == os.fstat(descriptor).st_ino
+                file = self._unleased[path] = Unleased(path)
+                self._opened.add(path)
+                file.denounce()
+                self._sound &= os.path.samestat(file.status, os.fstat(descriptor))
                 # This fails if we took so long that the kernel has let the writer in.
                 fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
             except (OSError, VinecacheError):
@@ -180,46 +161,24 @@ class Files:
     def intact(self) -> bool:
         """Whether they have been as they should be all along."""
         with self._lock:
-            for path, known in list(self._unleased.items()):
-                if not self._unchanged(path, known):
-                    self._sound, known.watch, known.fingerprint = False, None, ""
+            for path, file in list(self._unleased.items()):
+                if not file.unchanged():
+                    self._sound = False
                     with contextlib.suppress(OSError):
-                        os.utime(known.link or path)  # No store may hand it out again.
+                        os.utime(path)  # No store may hand it out again.
+                elif path in self._opened and not file.is_open:
+                    self._lease_again(file)
             return self._sound
 
-    def _unchanged(self, path: str, known: _Unleased) -> bool:
-        try:
-            with open(path, "rb", buffering=0) as stream:
-                descriptor = stream.fileno()
-                info = os.fstat(descriptor)
-                if (
-                    info.st_ino,
-                    info.st_mtime_ns,
-                ) != known.inode_and_mtime or not known.fingerprint:
-                    return False
-                if stamp_of(info) == known.stamp:
-                    return True
-                storage = storage_of(os.fsencode(path))
-                settled = is_settled(descriptor, info.st_ctime_ns, storage, patience=0)
-                leased = has_writer(descriptor) is False and self._lease(path)
-            written = known.watch is not None and events().count(known.watch) != known.writes
-            if written or fingerprint_of(path) != known.fingerprint:
-                return False
-        except (OSError, VinecacheError):
-            return False
-        known.stamp = stamp_of(info) if settled else None
-        if leased:
-            del self._unleased[path]
-            if known.link:
-                remove(known.link)
-        return True
+    def _lease_again(self, file: Unleased) -> None:
+        with contextlib.suppress(OSError):
+            if self._lease(file.path):
+                self._sound &= file.unchanged()  # A writer may have come and gone meanwhile.
+                self._unleased.pop(file.path).close()
 
     def close(self) -> None:
-        self.intact()
         with self._lock:
             for descriptor in list(self._descriptors):
                 self._release(descriptor)
-            for known in self._unleased.values():
-                if known.link:
-                    remove(known.link)
-            self._unleased.clear()
+            while self._unleased:
+                self._unleased.popitem()[1].close()

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from vinecache.service.orders import EXIT_SPOILED, NOTES, REPORT, Orders
+from vinecache.service.orders import EXIT_SPOILED, NOTES, REPORT, STDOUT, Orders
 from vinecache.store.objects import write_all
 from vinecache.store.scratch import remove
 from vinecache_worker.guard.desk import CALLS, RESULTS
@@ -73,6 +73,7 @@ class Relay:
             open(f"{self._warden.workspace.path}/{sandbox}/{NOTES}") as stream,
         ):
             orders = Orders.parse(stream.read())
+            os.unlink(stream.name)
         spoiled += self._warden.start(sandbox, orders) if orders else []
         if not spoiled:
             self._running[call] = orders is not None
@@ -85,13 +86,13 @@ class Relay:
     def _stopped(self, call: bytes, check: Callable[[str], list[str]]) -> bool:
         """If the check fails, the report becomes all that the call has left."""
         sandbox, spoiled = f"func.{call.decode()}", []
-        with contextlib.suppress(OSError, KeyError):
+        with contextlib.suppress(OSError, KeyError, ValueError):
             if not (spoiled := check(sandbox)):
                 return False
         folder = f"{self._warden.workspace.path}/{sandbox}"
         with contextlib.suppress(OSError):
             remove(f"{folder}/outfile")
-            with open(f"{folder}/.taskvine.stdout", "w") as stream:
+            with open(f"{folder}/{STDOUT}", "w") as stream:
                 print(REPORT, *spoiled, file=stream)
         self._answer(b"%b %d" % (call, EXIT_SPOILED))
         return True

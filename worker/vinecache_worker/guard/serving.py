@@ -17,6 +17,7 @@ from vinecache_worker.guard.warden import Warden
 from vinecache_worker.workspace import Workspace
 
 _SWEEP_SECONDS = 1.0
+_LAST_LOOK_SECONDS = 3  # The worker waits. What is not cleared by then loses its seal.
 
 
 def serve(desk: Desk, workspace: Workspace, verify: Callable[[str], None], worker: int) -> None:
@@ -31,7 +32,9 @@ def serve(desk: Desk, workspace: Workspace, verify: Callable[[str], None], worke
         warden.sweep()
         desk.free_stale_slots()
         pause = max(_SWEEP_SECONDS, 100 * (time.thread_time() - start))
-    warden.take_last_look()
+    last_look = threading.Thread(target=warden.take_last_look)
+    last_look.start()
+    last_look.join(_LAST_LOOK_SECONDS)
 
 
 def _listen(desk: Desk, warden: Warden, worker: int) -> None:
@@ -45,7 +48,7 @@ def _listen(desk: Desk, warden: Warden, worker: int) -> None:
 def _handle(request: Request, warden: Warden, worker: int) -> None:
     spoiled = None
     try:
-        with contextlib.suppress(OSError, KeyError):
+        with contextlib.suppress(OSError, KeyError, ValueError):
             spoiled = _check(request, warden, worker)
     finally:
         request.answer(spoiled)
@@ -56,8 +59,13 @@ def _check(request: Request, warden: Warden, worker: int) -> list[str] | None:
     match request.words:
         case ["start"] if request.orders:
             return warden.start(sandbox, orders)
-        case ["since", guard] if guard == str(os.getpid()) and request.orders:
-            return warden.start(sandbox, orders)  # It began on vouchers, so these were watched.
+        case ["since", guard] if request.orders and (
+            guard == str(os.getpid()) or not orders.inputs
+        ):
+            # It began on vouchers, so its inputs have been watched all along.
+            return warden.start(sandbox, orders) or warden.end(sandbox)
+        case ["expect", entry]:
+            warden.expect(entry)
         case ["end"]:
             return warden.end(sandbox)
         case ["library", calls, results]:

@@ -1,16 +1,15 @@
 """Which task has which shared inputs, and whether they stayed sound while it ran."""
 
-import contextlib
 import os
 import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from vinecache.errors import VinecacheError
-from vinecache.service.orders import NOTES, Orders, note_of
-from vinecache_worker.guard import leases
-from vinecache_worker.guard.watch import Watch, fingerprint_of, inode_at
+from vinecache.service.orders import Orders, Shared
+from vinecache_worker.guard import leases, outputs
+from vinecache_worker.guard.suspects import Suspects
+from vinecache_worker.guard.watch import Watch, inode_at
 from vinecache_worker.workspace import Workspace
 
 _IDLE_SECONDS = 60  # Then a file's descriptor is given back.
@@ -18,7 +17,7 @@ _IDLE_SECONDS = 60  # Then a file's descriptor is given back.
 
 class _Task(NamedTuple):
     watches: dict[str, Watch]
-    temps: list[str]
+    orders: Orders
 
 
 class Warden:
@@ -35,12 +34,18 @@ class Warden:
     def start(self, sandbox: str, orders: Orders) -> list[str]:
         with self._lock:
             watches = {shared.entry: self._watch(shared.entry) for shared in orders.inputs}
-            self._tasks[sandbox] = _Task(watches, orders.temps)
+            self._tasks[sandbox] = _Task(watches, orders)
         return [
             shared.entry
             for shared in orders.inputs
             if not watches[shared.entry].enter(sandbox, shared, self._verify)
         ]
+
+    def expect(self, entry: str) -> None:
+        """For a tree that the worker is about to move into its cache."""
+        while os.path.exists(f"{self.workspace.transfer}/{entry}"):
+            time.sleep(0.01)
+        self.start(entry, Orders([Shared(entry, False, None)], {}))
 
     def _watch(self, entry: str) -> Watch:
         path = f"{self.workspace.cache}/{entry}"
@@ -56,14 +61,8 @@ class Warden:
         return [entry for entry, watch in watches.items() if not watch.spared(sandbox)]
 
     def end(self, sandbox: str) -> list[str]:
-        folder, notes = f"{self.workspace.path}/{sandbox}", []
-        # A temp can be a link to an input, so the inputs are looked at last.
-        for temp in self._tasks[sandbox].temps:
-            with contextlib.suppress(OSError, VinecacheError):  # TaskVine will miss it too.
-                notes.append(note_of(temp, fingerprint_of(f"{folder}/{temp}")))
-        if notes:
-            with open(f"{folder}/{NOTES}", "a") as stream:
-                stream.writelines(notes)
+        orders = self._tasks[sandbox].orders
+        outputs.settle(f"{self.workspace.path}/{sandbox}", self.workspace.cache, orders)
         spoiled = self.look(sandbox)
         with self._lock:
             del self._tasks[sandbox]
@@ -91,5 +90,9 @@ class Warden:
     def take_last_look(self) -> None:
         """Before trees go back to the store: a task that was killed has had no check."""
         with self._lock:
-            for watch in self._watches.values():
-                watch.check_directories()
+            watches = [*self._watches.values(), *self._replaced]
+        for watch in watches:
+            watch.check_directories()
+        if Suspects().fingerprints():
+            for watch in watches:
+                watch.close()

@@ -7,19 +7,10 @@ import time
 from collections.abc import Callable
 
 from vinecache.errors import VinecacheError
-from vinecache.naming.scan import scan_tree
-from vinecache.service.orders import FINGERPRINT, Shared
+from vinecache.service.orders import Shared
 from vinecache_worker.guard import leases
 from vinecache_worker.guard.directories import Directories
 from vinecache_worker.guard.holders import Holder, hold_all
-
-
-def fingerprint_of(path: str) -> str:
-    """Of a temp. One that is a link has none, since what it leads to is not ours."""
-    mode = os.lstat(path).st_mode
-    if stat.S_ISDIR(mode):
-        return scan_tree(path, FINGERPRINT).name.hex
-    return leases.fingerprint_of(path) if stat.S_ISREG(mode) else ""
 
 
 def inode_at(path: str) -> int | None:
@@ -73,17 +64,17 @@ class Watch:
 
     def _begin(self, shared: Shared, verify: Callable[[str], None]) -> None:
         mode, sealed = os.lstat(self.path).st_mode, shared.fingerprint is None
+        # What a tree, or a temp without a fingerprint, should hold cannot be learned again.
+        self.lasting = stat.S_ISDIR(mode) or shared.fingerprint == ""
         if stat.S_ISDIR(mode):
             directories = Directories(self.path)
             self._files = hold_all(directories.survey(), sealed)
-            # What a tree should hold could not be learned a second time.
-            self.directories, self.lasting = directories, True
+            self.directories = directories
         elif stat.S_ISREG(mode):
             if sealed:
                 verify(shared.entry)
-            self._files = hold_all([self.path], sealed)
-        if shared.fingerprint:
-            self._sound = fingerprint_of(self.path) == shared.fingerprint
+            self._files = [files := leases.Files([self.path], sealed)]
+            self._sound = not shared.fingerprint or files.fingerprints() == [shared.fingerprint]
 
     def spared(self, user: str) -> bool:
         """Whether nothing was done to it, but by a task that had it to itself."""
@@ -100,9 +91,8 @@ class Watch:
         return self._sound and all(answers) and not replaced
 
     def check_directories(self) -> None:
-        with self._lock:
-            if self.directories:
-                self.directories.intact()
+        if self.directories:
+            self.directories.intact()
 
     def close(self) -> None:
         with self._lock:
