@@ -91,6 +91,19 @@ def test_the_exit_status_is_the_workers_and_its_orphans_are_killed(
     assert not is_alive(int((tmp_path / "orphan").read_text()))
 
 
+def test_a_task_that_the_worker_waits_for_in_vain_is_killed(launch, tmp_path):
+    """The stand-in does what vine_worker does when a task got no process group of its own."""
+    script = f"""#!{sys.executable}
+import os, subprocess, sys
+workspace = sys.argv[sys.argv.index("--workspace") + 1]
+for folder in ("transfer", "task.1"):
+    os.mkdir(f"{{workspace}}/{{folder}}")
+sys.exit(-subprocess.call("sleep 600; true", shell=True, cwd=f"{{workspace}}/task.1"))
+"""
+    build(tmp_path / "vine_worker", Program(script.encode()))
+    assert launch("./vine_worker").wait(30) == signal.SIGKILL
+
+
 @pytest.mark.parametrize("victim", ["launcher", "supervisor", "vine_worker"])
 def test_kill_9_leaves_no_process_and_no_workspace(cluster, tmp_path, victim):
     with cluster.manager() as manager, cluster.worker(manager.port) as process:

@@ -141,12 +141,14 @@ class Depot:
         source = damaged.guarded
         assert source is not None
         self._spoiled.add(source.name)
-        made, remedy = source.production, ""
+        made, label, remedy = source.production, source.file.label, ""
+        if made and made.producer:
+            label = f"a temp file of {made.producer}"
         if made and made.native and made.native.name == damaged.native.name:
             made.native = None  # Workers keep the damaged one, by which running tasks find out.
             remedy = " It is made again."
         self._explain(
-            f"{source.file.label} was changed on a worker.{remedy} The tasks that had it run "
+            f"{label} was changed on a worker.{remedy} The tasks that had it run "
             "again, each with its own copy. A task should write only to inputs that are uncached"
         )
 

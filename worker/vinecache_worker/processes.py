@@ -91,9 +91,12 @@ def children() -> set[int]:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return set()
-    me = [b"%d" % os.getpid()]
-    pids = filter(str.isdigit, os.listdir("/proc"))
-    return {int(pid) for pid in pids if process_fields(pid)[1:2] == me}
+    return children_of(os.getpid())
+
+
+def children_of(parent: int) -> set[int]:
+    pids, wanted = filter(str.isdigit, os.listdir("/proc")), [b"%d" % parent]
+    return {int(pid) for pid in pids if process_fields(pid)[1:2] == wanted}
 
 
 def kill_descendants(spare: Collection[int] = ()) -> None:

@@ -13,7 +13,7 @@ from vinecache.errors import VinecacheError
 from vinecache.service.wire import FEATURE, HOOK_VARIABLE, Level, Ticket
 from vinecache.store.scratch import remove
 from vinecache.store.sizes import nearest_existing
-from vinecache_worker import processes
+from vinecache_worker import processes, stragglers
 from vinecache_worker.arguments import Invocation
 from vinecache_worker.courier import Courier
 from vinecache_worker.guard.keeper import Keeper
@@ -163,6 +163,7 @@ class Supervisor:
             self._follow_connection()
             # vine_worker can miss the end of a task for 5 s. With no manager, it is meant to sleep.
             if not ready and self._transfer is not None:
+                stragglers.kill_awaited(self._worker, self._run.workspace.path)
                 os.kill(self._worker, signal.SIGCHLD)
             now = time.monotonic()
             if os.getppid() != self._launcher:
