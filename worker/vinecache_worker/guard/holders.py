@@ -46,7 +46,16 @@ def hold_all(paths: list[str], sealed: bool) -> list[Holder | leases.Files]:
     fits = len(paths) <= _WORTH_A_HELPER and leases.has_room_to_spare(len(paths))
     if fits or len(paths) <= min(_FEW, leases.capacity()) or not sealed:
         return [leases.Files(paths, sealed)]
-    needed = -(-len(paths) // leases.capacity())
-    count = max(needed, min(cores(), len(paths) // _WORTH_A_HELPER))
-    share = -(-len(paths) // count)
-    return [Holder(paths[start : start + share], sealed) for start in range(0, len(paths), share)]
+    at_once = max(cores() - 1, 1)  # The worker may be linking the same tree meanwhile.
+    share = min(max(-(-len(paths) // at_once), _WORTH_A_HELPER), leases.capacity())
+    holders: list[Holder | leases.Files] = []
+    try:
+        for start in range(0, len(paths), share):
+            if len(holders) >= at_once:
+                holders[-at_once].intact()  # It answers once it has its leases.
+            holders.append(Holder(paths[start : start + share], sealed))
+    except OSError:
+        for holder in holders:
+            holder.close()
+        raise
+    return holders
