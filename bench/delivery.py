@@ -73,6 +73,11 @@ def _once(side: str, folder: Path, source: Path, witness: Path) -> tuple[float, 
     return seconds, moved
 
 
+def _back_free_memory() -> None:
+    """A virtual machine gives idle pages to its host. Even `cp` into those is ten times slower."""
+    bytes([1]) * (3 << 30)
+
+
 def compare(
     scratch: Path,
     label: str,
@@ -90,6 +95,8 @@ def compare(
                 with witness.open("a") as stream:
                     stream.write(f"# {time.time_ns()}\n")
             for side in sides:
+                if state == "cold":
+                    _back_free_memory()
                 before(source)
                 folder = scratch / "delivery" / f"{side}-{number}"
                 samples[state, side].append(_once(side, folder, source, witness))

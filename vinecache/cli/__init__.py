@@ -5,6 +5,7 @@ import os
 import sys
 
 from vinecache.errors import VinecacheError, one_line
+from vinecache.naming.algorithms import ALGORITHMS, DEFAULT
 
 # Command -> its module in this package. Each is imported only when it is asked for.
 COMMANDS = {
@@ -49,17 +50,23 @@ def main() -> None:
 
 
 def _run(words: list[str]) -> None:
+    # Importing click would be half of the time of a plain `name`, so that is parsed here.
     match words:
-        # With no option there is nothing to parse, and importing click would be half of the time.
-        case ["name", *arguments] if arguments and not any(map(_is_option, arguments)):
-            gc.disable()  # Imports and listings make many objects, and no cycles.
-            from vinecache.cli.name_listing import print_names
-
-            print_names(arguments)
+        case ["name", "--hash", algorithm, *arguments] if algorithm in ALGORITHMS:
+            pass
+        case ["name", *arguments]:
+            algorithm = DEFAULT
         case _:
-            from vinecache.cli.group import cli
+            arguments = []
+    if arguments and not any(map(_is_option, arguments)):
+        gc.disable()  # Imports and listings make many objects, and no cycles.
+        from vinecache.cli.name_listing import print_names
 
-            cli(words, prog_name="vinecache")
+        print_names(arguments, algorithm)
+    else:
+        from vinecache.cli.group import cli
+
+        cli(words, prog_name="vinecache")
 
 
 def _is_option(word: str) -> bool:
