@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.cluster import OURS, STOCK
 from tests.support.content import write
 from tests.support.procs import children_of, eventually
-from tests.support.scribbling import BACKDATED, UNDO, WRITES, wait_for
+from tests.support.scribbling import BACKDATED, FORCE, UNDO, WRITES, wait_for
 from vinecache.service.orders import EXIT_SPOILED, Orders, Shared, fingerprints_in, note_of
 from vinecache_worker.guard import leases
 from vinecache_worker.guard.events import events
@@ -123,3 +124,18 @@ def test_more_tasks_than_the_desk_has_slots_are_all_answered(cluster, tmp_path, 
         tasks = [run.task("cat in/file", {"in": tree}) for _ in range(200)]
         run.finish(*tasks)
     assert ({task.std_output for task in tasks}, caplog.text) == ({"clean\n"}, "")
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("program", [OURS, STOCK])
+def test_the_checks_hold_where_sh_is_bash(cluster, tmp_path, program):
+    inner = f'mount --bind /bin/bash $(realpath /bin/sh) && exec {program} "$@"'
+    wrapper = write(tmp_path / "worker", f"#!/bin/sh\nexec unshare -m sh -c '{inner}' sh \"$@\"")
+    wrapper.chmod(0o755)
+    cluster.program, runs = str(wrapper), tmp_path / "runs"
+    with cluster.run() as run:
+        file = run.m.declare_buffer("clean\n", cache=True)
+        assert run.see(file, 'echo "${BASH_VERSION:+bash}"') == "bash\n"
+        assert run.finish(run.task("exit 3", {"in": file})).exit_code == 3
+        run.see(file, f"echo >> {runs}; sleep 0.05; {FORCE.format('in')}")
+    assert runs.read_text() == "\n\n"

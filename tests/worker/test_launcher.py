@@ -91,17 +91,21 @@ def test_the_exit_status_is_the_workers_and_its_orphans_are_killed(
     assert not is_alive(int((tmp_path / "orphan").read_text()))
 
 
-def test_a_task_that_the_worker_waits_for_in_vain_is_killed(launch, tmp_path):
+@pytest.mark.parametrize(("folder", "killed"), [("task.1", True), ("..", False)])
+def test_a_task_that_the_worker_waits_for_in_vain_is_killed(launch, tmp_path, folder, killed):
     """The stand-in does what vine_worker does when a task got no process group of its own."""
     script = f"""#!{sys.executable}
-import os, subprocess, sys
-workspace = sys.argv[sys.argv.index("--workspace") + 1]
+import os, subprocess, sys, time
+os.chdir(sys.argv[sys.argv.index("--workspace") + 1])
 for folder in ("transfer", "task.1"):
-    os.mkdir(f"{{workspace}}/{{folder}}")
-sys.exit(-subprocess.call("sleep 600; true", shell=True, cwd=f"{{workspace}}/task.1"))
+    os.mkdir(folder)
+status = subprocess.call("(sleep 1.5; touch {tmp_path}/survived); true", shell=True, cwd="{folder}")
+time.sleep(1.5 if status else 0)
+sys.exit(-status)
 """
     build(tmp_path / "vine_worker", Program(script.encode()))
-    assert launch("./vine_worker").wait(30) == signal.SIGKILL
+    assert launch("./vine_worker").wait(30) == (signal.SIGKILL if killed else 0)
+    assert (tmp_path / "survived").exists() != killed
 
 
 @pytest.mark.parametrize("victim", ["launcher", "supervisor", "vine_worker"])

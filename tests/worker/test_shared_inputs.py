@@ -179,11 +179,36 @@ def test_an_output_that_was_an_input_is_a_file_of_its_own(cluster, tmp_path, lin
     assert (tmp_path / "out").read_bytes() == bulky("clean")
 
 
-def test_a_fetch_gives_what_a_minitask_made(cluster):
+def test_a_fetch_gives_what_a_minitask_made_or_nothing(cluster):
     with cluster.run() as run:
         made = run.m.declare_minitask(vine.Task("echo clean > out"), "out", cache=True)
-        run.finish(run.task(f"{FORCE.format('in')}; kill -9 $$", {"in": made}))
+        lost = run.m.declare_minitask(vine.Task("echo lost > out"), "out", cache=True)
+        run.finish(run.task("true", {"a": made, "b": lost}))
         assert run.m.fetch_file(made) == "clean\n"
+        run.finish(run.task(f"{FORCE.format('in')}; kill -9 $$", {"in": made}))
+        assert run.m.fetch_file(made) is None
+        run.workers[0].terminate()
+        run.workers[0].wait()
+        assert run.m.fetch_file(lost) is None
+
+
+def test_a_minitasks_product_shares_no_file_with_its_inputs(cluster, tmp_path):
+    command = "mkdir out; mv in out/moved; echo > out/own; ln out/own out/twin"
+    with cluster.run() as run:
+        file = run.m.declare_file(write(tmp_path / "in", bulky("clean")), cache=True)
+        made = run.m.declare_minitask(run.task(command, {"in": file}), "out")
+        comparing = "cmp in made/moved && ! test made/moved -ef in && test made/own -ef made/twin"
+        assert run.finish(run.task(comparing, {"in": file, "made": made})).successful()
+
+
+def test_nothing_behind_a_linked_directory_is_replaced(cluster, tmp_path):
+    mine = write(tmp_path / "mine" / "log", "mine")
+    os.link(mine, tmp_path / "twin")
+    with cluster.run() as run:
+        inputs = {"in": run.m.declare_buffer("shared", cache=True)}
+        outputs = {name: run.m.declare_buffer() for name in ("results", "results/log")}
+        run.finish(run.task(f"ln -s {mine.parent} results", inputs, outputs))
+    assert mine.samefile(tmp_path / "twin")
 
 
 def test_linked_trees_that_are_first_used_together_are_each_watched(cluster, tmp_path):

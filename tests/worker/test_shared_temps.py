@@ -104,4 +104,12 @@ def test_a_write_to_a_temp_from_a_stock_worker_is_found(cluster):
         temp = run.m.declare_temp()
         run.submit(on("stock", run.task("echo clean > out", outputs={"out": temp})))
         run.finish(on("node", run.task(FORCE.format("in"), {"in": temp})))
-        assert run.finish(on("node", run.task("cat in", {"in": temp}))).std_output == "clean\n"
+        assert run.m.fetch_file(temp) == "clean\n"
+
+
+def test_a_flood_of_writes_to_one_temp_harms_no_other(cluster, caplog):
+    with cluster.run() as run:
+        quiet, busy = clean_temp(run), clean_temp(run)
+        run.see(quiet)
+        run.see(busy, "for n in $(seq 20000); do echo >> in; done")
+        assert (run.see(quiet), caplog.text) == ("clean\n", "")

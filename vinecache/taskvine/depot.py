@@ -183,7 +183,7 @@ class Depot:
             self._explain(f"{file.label} is kept for this workflow only: {name.reason}")
         if isinstance(file, MinitaskFile):
             script, parts = self.mount(file.plan, source.parts, pull)
-            parts += guarding.guard_command(script, parts)
+            parts += guarding.guard_command(script, parts, [Mount(file, file.output)])
             body = scripts.build(str(script), file.output)
             return by_minitask(source, body, parts, file.plan.environment, doubtful=True)
         if name is None:

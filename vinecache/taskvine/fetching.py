@@ -1,5 +1,7 @@
 """Bringing back what only workers hold. A task may have written to their copy."""
 
+from ndcctools.taskvine import cvine
+
 from vinecache.naming.algorithms import digest_of
 from vinecache.service.orders import FINGERPRINT
 from vinecache.service.wire import Level
@@ -17,7 +19,9 @@ def fetch_cached(dispatcher: Dispatcher, file: File) -> bytes | None:
     if native is None or native.replicas(dispatcher.address) == 0:
         return None
     plan, copy = Plan("test -f in && mv in out"), BufferFile(None, Level.TASK, shareable=False)
-    plan.inputs, plan.outputs = [mount(file, "in")], [mount(copy, "out")]
+    # Where it is held: another worker would make it anew. If none holds it, the task ends.
+    plan.inputs = [mount(file, "in", cvine.VINE_FIXED_LOCATION)]
+    plan.outputs = [mount(copy, "out")]
     job = Job(Task._of_the_manager(plan), plan)
     job.on_end = lambda _: dispatcher.depot.count_users(plan.inputs, -1)
     dispatcher.depot.count_users(plan.inputs, 1)

@@ -27,7 +27,7 @@ _ON_STOCK = (
     'vinecache_check() { test -z "$3" || return 0; '
     "unset IFS; vinecache_s=; for vinecache_n in $2; do "
     f"vinecache_n=${{vinecache_n%%:*}}; vinecache_e=../cache/$vinecache_n; {_COMPARE} && "
-    'vinecache_s="$vinecache_s $vinecache_n"; done; test -z "$vinecache_s" && return; '
+    'vinecache_s="$vinecache_s $vinecache_n"; done; test -z "$vinecache_s" && return 0; '
     f'echo "{REPORT}$vinecache_s" >| {STDOUT}; return 1; }}'
 )
 

@@ -24,13 +24,15 @@ _SLOTS = 16
 _STALE_SECONDS = 20  # For a claim whose shell was killed before it rang.
 _MOST_REPORTED = 400  # So that an answer fits into its FIFO.
 
+# Each `return` has a status: in a trap, bash would give that from before the trap.
 _FUNCTIONS = f"""vinecache_name=${{PWD##*/}}
 read -r vinecache_guard < "$vinecache_desk/pid"
 vinecache_vouched() {{
-    test -n "$2" || return
+    test -n "$2" || return 1
     for vinecache_e in $2; do
         case $1$vinecache_e in start:*) continue; esac
-        test "/proc/$vinecache_guard/cwd/$vinecache_e" -ef "../cache/${{vinecache_e%%:*}}" || return
+        test "/proc/$vinecache_guard/cwd/$vinecache_e" -ef "../cache/${{vinecache_e%%:*}}" ||
+            return 1
     done
 }}
 vinecache_check() {{
@@ -61,7 +63,7 @@ vinecache_ask() {{
         echo "$vinecache_slot $vinecache_name $1" >> "$vinecache_desk/bell"
         read -r vinecache_answer
     }} < "$vinecache_desk/$vinecache_slot.answer"
-    test "$vinecache_answer" = "$vinecache_name" && return
+    test "$vinecache_answer" = "$vinecache_name" && return 0
     printf '%s\\n' "{REPORT}${{vinecache_answer#"$vinecache_name"}}" > {STDOUT}
     return 1
 }}

@@ -32,17 +32,16 @@ class Events:
         return int(number) if number >= 0 else None
 
     def of_file(self, watch: int) -> tuple[int, int]:
-        """Its writes, and the writers that have closed it. Lost events count as both."""
-        self._read()
-        lost = self._counts[_LOST, False]
-        return self._counts[watch, False] + lost, self._counts[watch, True] + lost
+        """Its writes, and the writers that have closed it. Lost events count as such closes."""
+        self.read()
+        return self._counts[watch, False], self._counts[watch, True] + self._counts[_LOST, False]
 
     def relistings(self) -> int:
         """In all watched directories."""
-        self._read()
+        self.read()
         return self._relistings
 
-    def _read(self) -> None:
+    def read(self) -> None:
         with self._lock, contextlib.suppress(BlockingIOError):
             while self._descriptor >= 0:
                 self._take(os.read(self._descriptor, 1 << 16))

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import subprocess
+from collections.abc import Iterable, Iterator
 
 from vinecache.errors import VinecacheError
 from vinecache.service.orders import NOTES, Orders, note_of
@@ -18,11 +19,8 @@ def settle(sandbox: str, cache: str, orders: Orders) -> None:
     if orders.packing and any(map(os.path.isdir, paths.values())):
         script = f'PATH="$PATH:/usr/bin:/bin"; {orders.packing}'
         subprocess.run(["/bin/sh", "-c", script], cwd=sandbox, stdin=subprocess.DEVNULL)
-    for path in paths.values() if orders.inputs else ():
-        below = (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names)
-        for file in below if os.path.isdir(path) else [path]:
-            if _is_link_to_shared(file, cache):
-                os.rename(shutil.copy(file, f"{sandbox}/{_DRAFT}"), file)
+    for file in _links_to_shared(sandbox, cache, paths.values()):
+        os.rename(shutil.copy(file, f"{sandbox}/{_DRAFT}"), file)
     if temps := [name for name, is_temp in orders.outputs.items() if is_temp]:
         with open(f"{sandbox}/{NOTES}", "a") as notes:
             for name in temps:
@@ -30,12 +28,26 @@ def settle(sandbox: str, cache: str, orders: Orders) -> None:
                     notes.write(note_of(name, fingerprint_of(paths[name])))
 
 
-def _is_link_to_shared(path: str, cache: str) -> bool:
+def _links_to_shared(sandbox: str, cache: str, outputs: Iterable[str]) -> list[str]:
     """As after `mv in out`. Another task could change such an output until it is fetched."""
-    try:
-        info = os.lstat(path)
-    except OSError:
-        return False
-    if stat.S_ISLNK(info.st_mode):
-        return os.path.isfile(path) and os.path.realpath(path).startswith(f"{cache}/")
-    return stat.S_ISREG(info.st_mode) and info.st_nlink > 1
+    symbolic: set[str] = set()
+    hard: dict[tuple[int, int], set[str]] = {}  # By inode and its number of links.
+    for path in _files_in(sandbox, outputs):
+        with contextlib.suppress(OSError):
+            info = os.lstat(path)
+            if stat.S_ISREG(info.st_mode) and info.st_nlink > 1:
+                hard.setdefault((info.st_ino, info.st_nlink), set()).add(path)
+            elif stat.S_ISLNK(info.st_mode) and os.readlink(path).startswith(f"{cache}/"):
+                symbolic.update([path] if os.path.isfile(path) else [])
+    shared = (paths for (_, links), paths in hard.items() if len(paths) < links)
+    return list(symbolic.union(*shared))
+
+
+def _files_in(sandbox: str, outputs: Iterable[str]) -> Iterator[str]:
+    """What lies behind a link to a directory is not the task's to replace."""
+    for output in map(os.path.normpath, outputs):
+        parent = os.path.dirname(output)
+        if os.path.realpath(parent) == parent and f"{output}/".startswith(f"{sandbox}/"):
+            yield output
+            for folder, _, names in () if os.path.islink(output) else os.walk(output):
+                yield from (f"{folder}/{name}" for name in names)

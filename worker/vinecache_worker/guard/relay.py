@@ -58,13 +58,20 @@ class Relay:
         try:
             for body in _messages(f"{self._folder}/{RESULTS}"):
                 call = body.partition(b" ")[0].strip()
-                is_result = call in self._running  # The first message only says hello.
-                if not (is_result and self._stopped(call, partial(self._end, call))):
+                if call not in self._running:  # The first message only says hello.
                     self._answer(body)
+                elif self._running[call]:  # Its outputs may take long.
+                    threading.Thread(target=self._conclude, args=(call, body)).start()
+                else:
+                    self._conclude(call, body)
         finally:
             with self._lock:
                 os.close(self._results)
                 self._results = -1
+
+    def _conclude(self, call: bytes, result: bytes) -> None:
+        if not self._stopped(call, partial(self._end, call)):
+            self._answer(result)
 
     def _begin(self, call: bytes, sandbox: str) -> list[str]:
         spoiled, orders = self._warden.look(self._library), None

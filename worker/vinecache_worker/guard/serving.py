@@ -11,6 +11,7 @@ from vinecache.service.orders import Orders
 from vinecache_worker import processes
 from vinecache_worker.guard import leases
 from vinecache_worker.guard.desk import Desk, Request
+from vinecache_worker.guard.events import events
 from vinecache_worker.guard.keeper import STOP
 from vinecache_worker.guard.relay import Relay
 from vinecache_worker.guard.warden import Warden
@@ -29,6 +30,7 @@ def serve(desk: Desk, workspace: Workspace, verify: Callable[[str], None], worke
     pause = _SWEEP_SECONDS
     while listener.is_alive() and not signal.sigtimedwait({STOP}, pause):
         start = time.thread_time()
+        events.read()  # Before the kernel's queue overflows.
         warden.sweep()
         desk.free_stale_slots()
         pause = max(_SWEEP_SECONDS, 100 * (time.thread_time() - start))

@@ -44,7 +44,7 @@ class Watch:
                     self._begin(shared, verify)
                 if self.directories and shared.linked:
                     self.directories.expose()
-                is_lone_temp = shared.fingerprint is not None and not self._linked
+                is_lone_temp = shared.fingerprint and not self._linked  # Its copies can be checked.
                 # The two links are the cache's and this sandbox's.
                 if is_lone_temp and not self.directories and os.lstat(self.path).st_nlink == 2:
                     self._sole_user = user
