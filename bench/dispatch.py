@@ -109,7 +109,7 @@ def run(scratch):
         sides = {
             side: lambda s=side, m=make, c=count: in_new_process(scratch, s, m, c) for side in SIDES
         }
-        took = medians(sides, rounds=3)
+        took = medians(sides, rounds=7)
         note = f"{count / took['ours']:.0f} a second"
         yield Row(f"{count:,} {work}", took["ours"], "stock", took["stock"], 0.9, note)
 
