@@ -94,7 +94,7 @@ def test_the_exit_status_is_the_workers_and_its_orphans_are_killed(
 @pytest.mark.parametrize(("folder", "killed"), [("task.1", True), ("..", False)])
 def test_a_task_that_the_worker_waits_for_in_vain_is_killed(launch, tmp_path, folder, killed):
     """The stand-in does what vine_worker does when a task got no process group of its own."""
-    script = f"""#!{sys.executable}
+    script = f"""
 import os, subprocess, sys, time
 os.chdir(sys.argv[sys.argv.index("--workspace") + 1])
 for folder in ("transfer", "task.1"):
@@ -103,8 +103,10 @@ status = subprocess.call("(sleep 1.5; touch {tmp_path}/survived); true", shell=T
 time.sleep(1.5 if status else 0)
 sys.exit(-status)
 """
-    build(tmp_path / "vine_worker", Program(script.encode()))
-    assert launch("./vine_worker").wait(30) == (signal.SIGKILL if killed else 0)
+    # A script that mentions vinecache, as these paths may, would be taken for the launcher.
+    build(tmp_path / "vine_worker", Program(b'#!/bin/sh\nexec "$PYTHON" -c "$SCRIPT" "$@"'))
+    process = launch("./vine_worker", PYTHON=sys.executable, SCRIPT=script)
+    assert process.wait(30) == (signal.SIGKILL if killed else 0)
     assert (tmp_path / "survived").exists() != killed
 
 
