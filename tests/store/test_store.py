@@ -307,3 +307,16 @@ def test_nothing_rests_on_flock(tmp_path, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(worker, range(4))) == [seen(source)] * 4
     assert fsck(Store(tmp_path / "store"), repair=False) == []
+
+
+def test_two_that_move_in_one_tree_at_once_leave_one_copy(tmp_path, monkeypatch):
+    first, second = (Store(tmp_path / "shared") for _ in range(2))
+    for copy in "ab":
+        (tmp_path / copy).mkdir()
+        (tmp_path / copy / "file").write_text("same")
+    # By then the second has seen that the file is lacking.
+    monkeypatch.setattr(
+        second.space, "make_room", lambda *_: first.add_path(tmp_path / "a", move=True)
+    )
+    second.add_path(tmp_path / "b", move=True)
+    assert (tmp_path / "a" / "file").samefile(tmp_path / "b" / "file")

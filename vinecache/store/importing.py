@@ -91,9 +91,10 @@ def _import_members(objects: Objects, space: Space, tree: Tree, root: bytes, mov
         if lacking.pop(name, None) is not None:
             if move and _may_take(info, name.executable):
                 seal(path, name.executable)
-                objects.commit(path, name)
-                continue
-            objects.add_copy(path, algorithm, name.executable, name)
+                if objects.commit(path, name):  # Else another process has just stored its equal.
+                    continue
+            else:
+                objects.add_copy(path, algorithm, name.executable, name)
         if move:
             _relink(objects, name, path)
     if move:
