@@ -10,9 +10,7 @@ from vinecache.naming.names import Cachename
 FEATURE = "vinecache-1"  # Our workers offer it; tasks with pulled inputs require it.
 MARKER = "vinecache-marker-1"  # Seeded by our workers, so that a manager can count them.
 TICKET_PREFIX = "vinecache-ticket-"  # The rest is random: TaskVine's peer port serves by name.
-HOOK_VARIABLE = (
-    "VINECACHE_HOOK"  # The hook's path. With `.sh` added, that of the guard's functions.
-)
+HOOK_VARIABLE = "VINECACHE_HOOK"  # The hook's path. With `.sh`, that of the guard's functions.
 SCHEME = "vinecache://"
 
 

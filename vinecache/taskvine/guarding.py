@@ -8,14 +8,14 @@ from collections.abc import Iterable, Sequence
 
 from ndcctools.taskvine import cvine
 
-from vinecache.naming.names import one_off_name
 from vinecache.service.orders import EXIT_SPOILED, NOTES, REPORT, STDOUT, Orders, Shared
 from vinecache.service.wire import HOOK_VARIABLE, Level
+from vinecache.taskvine import push
 from vinecache.taskvine.delivery import Delivery, Mounted
-from vinecache.taskvine.file import TempFile
-from vinecache.taskvine.native import NativeFile
+from vinecache.taskvine.file import BufferFile, TempFile
 from vinecache.taskvine.plan import Mount
 from vinecache.taskvine.scripts import HOOK, SYSTEM_TOOLS, Script
+from vinecache.taskvine.sources import Source
 
 _LONGEST_INLINE = 16_000  # Linux allows a command 128 KiB.
 _LOAD = f'. "${HOOK_VARIABLE}.sh"'
@@ -52,7 +52,8 @@ def guard_command(
 def guard_call(
     script: Script, mounted: Sequence[Mounted], outputs: Sequence[Mount]
 ) -> list[Mounted]:
-    orders = _orders(mounted, outputs, "; ".join(script.after))
+    packing = "; ".join([SYSTEM_TOOLS, *script.after]) if script.after else ""
+    orders = _orders(mounted, outputs, packing)
     return [_as_notes(orders)] if orders else []
 
 
@@ -95,8 +96,6 @@ def _given(orders: str) -> tuple[str, list[Mounted]]:
 
 
 def _as_notes(orders: str) -> Mounted:
-    data = orders.encode()
-    native = NativeFile(
-        cvine.VINE_BUFFER, "", one_off_name(), Level.TASK, size=len(data), data=data
-    )
-    return Mounted(Delivery(native, Level.TASK), NOTES)
+    notes = BufferFile(orders.encode(), Level.TASK, shareable=False)
+    source = Source(notes, Level.TASK, size=notes.size, data=notes.data)
+    return Mounted(push.unnamed(source), NOTES)

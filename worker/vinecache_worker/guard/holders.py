@@ -13,10 +13,10 @@ _WORTH_A_HELPER = 8000  # Files. They take as long to lease as a helper takes to
 class Holder:
     """Answers for its files as `leases.Files` does, and leases them while its maker goes on."""
 
-    def __init__(self, paths: list[str], sealed: bool) -> None:
+    def __init__(self, paths: list[str]) -> None:
         questions, self._questions = os.pipe()
         try:
-            self._helper = Helper(hold, (paths, sealed, questions), (questions,), fork=False)
+            self._helper = Helper(hold, (paths, questions), (questions,), fork=False)
         finally:
             os.close(questions)
         self._answers = iter(self._helper)
@@ -34,9 +34,9 @@ class Holder:
             next(self._answers, None)
 
 
-def hold(paths: list[str], sealed: bool, questions: int) -> Iterator[bool]:
+def hold(paths: list[str], questions: int) -> Iterator[bool]:
     leases.listen()
-    files = leases.Files(paths, sealed)
+    files = leases.Files(paths, sealed=True)
     while os.read(questions, 1):
         yield files.intact()
     files.close()
@@ -53,7 +53,7 @@ def hold_all(paths: list[str], sealed: bool) -> list[Holder | leases.Files]:
         for start in range(0, len(paths), share):
             if len(holders) >= at_once:
                 holders[-at_once].intact()  # It answers once it has its leases.
-            holders.append(Holder(paths[start : start + share], sealed))
+            holders.append(Holder(paths[start : start + share]))
     except OSError:
         for holder in holders:
             holder.close()

@@ -17,8 +17,7 @@ _DRAFT = ".vinecache-copy"
 def settle(sandbox: str, cache: str, orders: Orders) -> None:
     paths = {name: f"{sandbox}/{name}" for name in orders.outputs}
     if orders.packing and any(map(os.path.isdir, paths.values())):
-        script = f'PATH="$PATH:/usr/bin:/bin"; {orders.packing}'
-        subprocess.run(["/bin/sh", "-c", script], cwd=sandbox, stdin=subprocess.DEVNULL)
+        subprocess.run(["/bin/sh", "-c", orders.packing], cwd=sandbox, stdin=subprocess.DEVNULL)
     for file in _links_to_shared(sandbox, cache, paths.values()):
         os.rename(shutil.copy(file, f"{sandbox}/{_DRAFT}"), file)
     if temps := [name for name, is_temp in orders.outputs.items() if is_temp]:

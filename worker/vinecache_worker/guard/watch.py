@@ -29,18 +29,18 @@ class Watch:
         self._lock = threading.Lock()
         self._files: list[Holder | leases.Files] = []
         self._sound = True
-        self._users = 0  # So far.
+        self._begun = False
         self._linked = False
         self._sole_user: str | None = None
 
     def enter(self, user: str, shared: Shared, verify: Callable[[str], None]) -> bool:
         """Whether it is sound. `verify` seals a file that a peer or a push brought, if it may."""
         with self._lock:
-            self._users += 1
             self._linked |= shared.linked
             self._sole_user = None
             try:
-                if self._users == 1:
+                if not self._begun:
+                    self._begun = True
                     self._begin(shared, verify)
                 if self.directories and shared.linked:
                     self.directories.expose()
