@@ -36,7 +36,7 @@ for program in (OURS, STOCK):
             assert run.finish(vine.PythonTask(pow, 2, 3)).output == 8
             assert (run.m.cache_stats.bytes_moved < 100_000) == bool(attempt)
             assert (run.m.cache_stats.bytes_served > 0) == (program == OURS and not attempt)
-            if attempt and program == OURS:
+            if attempt:
                 library = run.m.create_library_from_functions("shell", shell, add_env=False)
                 run.m.install_library(library)
                 for command in (FORCE, SEEN):

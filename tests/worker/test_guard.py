@@ -1,7 +1,9 @@
 """The guard's own limits and failures cost time, never a right result."""
 
+import io
 import itertools
 import os
+import random
 import signal
 import subprocess
 from pathlib import Path
@@ -10,31 +12,47 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.calls import call, shell_library
 from tests.support.cluster import OURS, STOCK
 from tests.support.content import write
 from tests.support.procs import children_of, eventually
-from tests.support.scribbling import BACKDATED, FORCE, UNDO, WRITES, wait_for
-from vinecache.service.orders import EXIT_SPOILED, Orders, Shared, fingerprints_in, note_of
+from tests.support.scribbling import BACKDATED, FORCE, SEEN, UNDO, WRITES, wait_for
+from vinecache.service.orders import (
+    EXIT_SPOILED,
+    Fingerprint,
+    Orders,
+    Shared,
+    fingerprints_in,
+    note_of,
+)
 from vinecache_worker.guard import leases
 from vinecache_worker.guard.events import events
 
 NAMES = st.binary(min_size=1).map(os.fsdecode)
-HEX = st.binary().map(bytes.hex)
+FINGERPRINTS = st.builds(Fingerprint, st.binary().map(bytes.hex), st.booleans(), st.integers(0))
+OUTPUTS = st.dictionaries(NAMES, st.booleans())
 SHARED = st.builds(
-    Shared, st.from_regex(r"[a-z0-9-]+", fullmatch=True), st.booleans(), st.none() | HEX
+    Shared, st.from_regex(r"[a-z0-9-]+", fullmatch=True), st.booleans(), st.none() | FINGERPRINTS
 )
 
 
-@given(st.builds(Orders, st.lists(SHARED), st.dictionaries(NAMES, st.booleans()), st.text()))
+@given(st.builds(Orders, st.lists(SHARED), OUTPUTS, st.text(), st.text()))
 def test_orders_arrive_as_given_and_need_no_quoting(orders):
     assert Orders.parse(str(orders)) == orders
     assert set(str(orders)) <= set("abcdefghijklmnopqrstuvwxyz0123456789-: ")
 
 
-@given(st.dictionaries(NAMES, HEX))
+@given(st.dictionaries(NAMES, FINGERPRINTS))
 def test_fingerprints_are_found_among_other_notes(fingerprints):
     notes = "0\n3\nonce-1:0:ab :6f" + "".join(map(note_of, fingerprints, fingerprints.values()))
     assert fingerprints_in(notes.split()) == fingerprints
+
+
+@pytest.mark.parametrize("size", [0, 1, 255, 256, 65_536, 700_000])
+def test_a_fingerprint_holds_what_cksum_prints(size):
+    data = random.Random(size).randbytes(size)
+    printed = subprocess.run(["cksum"], input=data, capture_output=True, check=True).stdout
+    assert Fingerprint.of(io.BytesIO(data), False).cksum == int(printed.split()[0])
 
 
 def guard_of(worker):
@@ -59,7 +77,7 @@ def test_a_file_without_a_lease_is_guarded_too(tmp_path, monkeypatch, scribble, 
     if not watched:
         monkeypatch.setattr(events, "watch", lambda path, mask: None)
     path = write(tmp_path / "file", "clean\n")
-    files = leases.Files([str(path)], sealed=False)
+    files = leases.Files([str(path)], None, sealed=False)
     os.link(path, tmp_path / "link")
     assert files.intact()
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
@@ -138,4 +156,9 @@ def test_the_checks_hold_where_sh_is_bash(cluster, tmp_path, program):
         assert run.see(file, 'echo "${BASH_VERSION:+bash}"') == "bash\n"
         assert run.finish(run.task("exit 3", {"in": file})).exit_code == 3
         run.see(file, f"echo >> {runs}; sleep 0.05; {FORCE.format('in')}")
-    assert runs.read_text() == "\n\n"
+        assert run.see(file) == "clean\n"
+        run.m.install_library(shell_library(run))
+        for command in (FORCE, SEEN):
+            last = run.finish(call(command.format("data"), data=file))
+        assert last.output == "clean\n"
+    assert runs.read_text() == ("\n\n" if program == OURS else "\n")

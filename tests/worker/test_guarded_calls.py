@@ -1,33 +1,10 @@
 """Function calls are guarded as commands are, and so are their library's inputs."""
 
-import os
-import subprocess
-
 import pytest
 
-import vinecache.taskvine as vine
+from tests.support.calls import call, shell_library
 from tests.support.content import SURVEY, awkward_tree, bulky, survey, write
 from tests.support.scribbling import BACKDATED, FORCE, SEEN, on, wait_for
-
-
-def shell_library(run, mode="fork", **options):
-    def shell(command):
-        environment = {**os.environ, "TMPDIR": os.getcwd()}
-        return subprocess.check_output(command, shell=True, text=True, env=environment)
-
-    library = run.m.create_library_from_functions(
-        "shell", shell, add_env=False, exec_mode=mode, **options
-    )
-    library.set_cores(2)
-    library.set_function_slots(1 if mode == "direct" else 2)
-    return library
-
-
-def call(command, **inputs):
-    task = vine.FunctionCall("shell", "shell", command)
-    for name, file in inputs.items():
-        task.add_input(file, name)
-    return task
 
 
 @pytest.mark.parametrize("mode", ["fork", "direct"])

@@ -7,25 +7,20 @@ from pathlib import Path
 import pytest
 
 import vinecache.taskvine as vine
-from tests.support.cluster import STOCK
 from tests.support.content import bulky, write
 from tests.support.origin import Page, ScriptedOrigin
-from tests.support.scribbling import BACKDATED, FORCE, SEEN, UNDO, WRITES, on, wait_for
+from tests.support.scribbling import (
+    BACKDATED,
+    FORCE,
+    SEEN,
+    UNDO,
+    WRITES,
+    on,
+    shared_inputs,
+    wait_for,
+)
 from vinecache import Namer
 from vinecache.store.store import Store
-
-
-def shared_inputs(run, folder):
-    """Each kind of delivery, with the path of a file in it."""
-    tree = write(folder / "tree" / "sub" / "file", "clean\n").parent.parent
-    made, once = (vine.Task(f"mkdir out && echo clean > out/file # {n}") for n in range(2))
-    return [
-        (run.m.declare_file(write(folder / "small", "clean\n"), cache=True), "in"),
-        (run.m.declare_file(write(folder / "large", bulky("clean")), cache="forever"), "in"),
-        (run.m.declare_file(tree, cache="worker"), "in/sub/file"),
-        (run.m.declare_minitask(made, "out", cache="forever"), "in/file"),
-        (run.m.declare_minitask(once, "out", cache=True, deterministic=False), "in/file"),
-    ]
 
 
 @pytest.mark.parametrize("scribble", WRITES.values(), ids=WRITES)
@@ -55,14 +50,6 @@ def test_a_copy_of_one_cached_file_over_another_is_found(cluster, tmp_path):
             }
             assert run.finish(run.task(f"{command}head -c 3 a", inputs)).std_output == seen
             assert run.see(inputs["a"], "head -c 3 in") == "one"
-
-
-def test_a_stock_worker_finds_a_plain_write_to_a_file(cluster, tmp_path):
-    cluster.program = STOCK
-    with cluster.run() as run:
-        for file, path in shared_inputs(run, tmp_path)[:2]:
-            run.see(file, f"sleep 0.05; {FORCE.format(path)}")
-            assert run.see(file, SEEN.format(path)) == "clean\n"
 
 
 @pytest.mark.parametrize(

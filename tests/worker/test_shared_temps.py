@@ -3,7 +3,6 @@
 import pytest
 
 import vinecache.taskvine as vine
-from tests.support.cluster import STOCK
 from tests.support.scribbling import BACKDATED, FORCE, SEEN, on, wait_for
 
 
@@ -97,14 +96,6 @@ def test_a_temp_that_is_updated_and_passed_on_costs_no_second_run(cluster, tmp_p
             run.submit(run.task(command, {"in": temp}, {"out": (temp := run.m.declare_temp())}))
         assert run.see(temp) == "clean123\n"
     assert (runs.read_text(), caplog.text) == ("123", "")
-
-
-def test_a_write_to_a_temp_from_a_stock_worker_is_found(cluster):
-    with cluster.run() as run, cluster.worker(run.m.port, "--feature", "stock", program=STOCK):
-        temp = run.m.declare_temp()
-        run.submit(on("stock", run.task("echo clean > out", outputs={"out": temp})))
-        run.finish(on("node", run.task(FORCE.format("in"), {"in": temp})))
-        assert run.m.fetch_file(temp) == "clean\n"
 
 
 def test_a_flood_of_writes_to_one_temp_harms_no_other(cluster, caplog):

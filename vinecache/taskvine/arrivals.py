@@ -55,7 +55,7 @@ class Arrivals:
                         self._depot.replace_replica(file, landing.native.name)
                 elif made := self._keep_temp(job, landing, recorded):
                     made.packed = landing.position in packed
-                    made.fingerprint = fingerprints.get(mount.name, "")
+                    made.fingerprint = fingerprints.get(mount.name)
                     kept.add(landing.native)
         except (OSError, VinecacheError) as error:
             log.warning("%s lost an output: %s", str(job), one_line(error))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ndcctools.taskvine import cvine
 
 from vinecache.naming.names import Cachename, one_off_name
+from vinecache.service.orders import Fingerprint
 from vinecache.service.wire import Entry, Level
 from vinecache.taskvine import scripts
 from vinecache.taskvine.file import Signature, Unlinker, signature_at
@@ -33,7 +34,7 @@ class Delivery:
     is_part = False
     guarded: Source | None = None  # What it delivers, if tasks check it for damage.
     spread: "Delivery | None" = None  # Its pack, which stays on workers for those that come later.
-    fingerprint: str | None = None  # Of a temp, which has no name to be checked against.
+    fingerprint: Fingerprint | None = None  # For a worker that cannot check it against a name.
     temp = False  # It is lost if the workers that hold it leave.
     anchor: Unlinker | None = None  # Its staged file.
 

@@ -7,12 +7,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from ndcctools.taskvine import cvine
 
-from vinecache.naming.algorithms import digest_of
 from vinecache.naming.names import Cachename, Unnameable
 from vinecache.service.child import ChildService
-from vinecache.service.orders import FINGERPRINT
 from vinecache.service.wire import Level
 from vinecache.taskvine import guarding, push, scripts
+from vinecache.taskvine.copies import add_copying
 from vinecache.taskvine.delivery import (
     Delivery,
     Mounted,
@@ -83,6 +82,7 @@ class Depot:
         self._explained: set[str] = set()
         self._prepared: set[str] = set()
         self._spoiled: set[Cachename | Unnameable | None] = set()
+        self.copy_on_stock = True
         self.bytes_named = 0
         self.readers: Counter[Hashable] = Counter()  # Users by place, through any declaration.
 
@@ -111,8 +111,9 @@ class Depot:
         With `checked_after`, nothing is kept unless its steady files have stayed as they were.
         """
         mounted: list[Mounted] = []
-        borrowed, crowded = [], _places_of_several(plan)
-        for (_, name, flags, _), source in zip(plan.inputs, sources, strict=True):
+        shared, crowded = [], _places_of_several(plan)
+        for mount, source in zip(plan.inputs, sources, strict=True):
+            _, name, flags, _ = mount
             linked = flags & cvine.VINE_MOUNT_SYMLINK
             # Through the link, the worker would put another input into the shared tree.
             if source.level and ((linked and name in crowded) or source.name in self._spoiled):
@@ -127,13 +128,13 @@ class Depot:
                 flags &= ~cvine.VINE_FIXED_LOCATION
             mounted.append(Mounted(delivery, name, flags))
             if source.level:
-                delivery.guarded = source
-                if source.borrowed and shell and not linked:
-                    borrowed.append(name)
+                shared.append((mount, source))
+                if not source.production or source.production.guardable:
+                    delivery.guarded = source
             source.file.size = source.size or source.file.size
         script = scripts.Script(plan.in_contexts())
-        if borrowed:
-            script.before.append(scripts.private_copies(borrowed))
+        if shared:
+            add_copying(script, shared, shell, self.copy_on_stock)
         return script, mounted
 
     def stop_sharing(self, damaged: Delivery) -> None:
@@ -210,12 +211,11 @@ class Depot:
         anonymous = source._replace(name=Unnameable("a temp file"))
         if production.native is None:
             # Fetching a temp does not tell its mode, so only a return value comes this way.
-            copy = self._pusher.copy(anonymous._replace(data=production.data))
-            copy.fingerprint = digest_of(FINGERPRINT, production.data or b"").hex()
-            return copy
+            return self._pusher.copy(anonymous._replace(data=production.data))
         # Marked as lasting so that it is left alone: it goes when its handle is undeclared.
         made = Delivery(production.native.for_readers(), Level.FOREVER)
-        made.temp, made.guarded, made.fingerprint = True, source, production.fingerprint
+        made.temp, made.fingerprint = True, production.fingerprint
+        made.guarded = source if production.fingerprint else None
         if source.level and not production.packed:
             return made
         script = scripts.Script(scripts.UNPACK_OUTPUT if production.packed else scripts.COPY)

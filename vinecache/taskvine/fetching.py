@@ -52,7 +52,7 @@ def _fetch(dispatcher: Dispatcher, made: Production) -> None:
     data = made.native.fetch(dispatcher.address) if made.native and not made.packed else None
     if data is None:
         return
-    if made.fingerprint and digest_of(FINGERPRINT, data).hex() != made.fingerprint:
+    if made.fingerprint and digest_of(FINGERPRINT, data).hex() != made.fingerprint.digest:
         made.native = None  # A task has written to it.
         return
     made.data = data

@@ -11,6 +11,7 @@ import ndcctools.taskvine as stock
 from ndcctools.taskvine import cvine
 
 from vinecache.naming.names import Cachename, Unnameable
+from vinecache.service.orders import Fingerprint
 from vinecache.service.wire import Level
 from vinecache.store.scratch import remove
 
@@ -231,12 +232,17 @@ class Production:
     def __init__(self, name: Cachename | Unnameable) -> None:
         self.name = name
         self.native: NativeFile | None = None  # None: no worker holds it.
-        self.fingerprint = ""  # As its producer left it, if that ran on one of our workers.
+        self.fingerprint: Fingerprint | None = None  # Our workers take it, if it is a file.
         self.packed = False  # It is a directory, which workers hold and pass on as one file.
         self.data: bytes | None = None  # Once fetched.
         self.handles = 0
         self.producer: Job | None = None  # What can make it again.
         self.output = ""  # The producer's name for it.
+
+    @property
+    def guardable(self) -> bool:
+        """Otherwise no task may have the workers' own file, since a wrong copy would not show."""
+        return bool(self.fingerprint) or self.packed or self.native is None
 
 
 class TempFile(File):

@@ -51,6 +51,7 @@ class Lifecycle(stock.Manager):
         audit: float = 0.0,
         min_cache: Cache = None,
         delivery: str | None = None,
+        copy_on_stock: bool = True,
         service_host: str | None = None,
         service_port: int | tuple[int, int] | None = None,
         status_port: int | None = None,
@@ -82,6 +83,7 @@ class Lifecycle(stock.Manager):
                 audit,
             )
             self._open.run_info = self._folder_of_logs()
+            self._open.depot.copy_on_stock = copy_on_stock
             _open_managers.add(self)
             if init_fn:
                 init_fn(self)

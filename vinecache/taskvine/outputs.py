@@ -10,7 +10,7 @@ from ndcctools.taskvine import cvine
 
 from vinecache.errors import VinecacheError
 from vinecache.naming.names import one_off_name
-from vinecache.service.orders import NOTES, fingerprints_in
+from vinecache.service.orders import NOTES, Fingerprint, fingerprints_in
 from vinecache.service.wire import Level
 from vinecache.taskvine import scripts
 from vinecache.taskvine.file import BufferFile, PathFile, TempFile, remove_path
@@ -108,7 +108,7 @@ class Outputs:
             os.unlink(landing.path)
             unpack(stream, landing.path)
 
-    def notes(self, landings: tuple[Landing, ...]) -> tuple[set[int], dict[str, str]]:
+    def notes(self, landings: tuple[Landing, ...]) -> tuple[set[int], dict[str, Fingerprint]]:
         """The positions of the outputs that were packed, and the fingerprints of temps."""
         words = []
         if landings and not landings[-1].mount and os.path.exists(landings[-1].path):

@@ -51,7 +51,7 @@ class Puller:
         elif source.origin:
             self._service.offer_origin(source.origin, fan_out)
         else:
-            anchor = None if source.path else self._pusher.copy(source).anchor
+            anchor = None if source.path else self._pusher.stage(source)
             path = anchor.path if anchor else source.path
             label = source.file.label if anchor or is_pack else ""
             self._service.offer_file(name, path, fan_out, label, is_pack)

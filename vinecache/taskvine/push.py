@@ -3,6 +3,7 @@
 A lasting name goes only to bytes that cannot have changed, or that the worker has checked.
 """
 
+import io
 import os
 import weakref
 from collections.abc import Callable, Hashable
@@ -15,6 +16,7 @@ from vinecache.errors import ChangedError
 from vinecache.naming.algorithms import digest_of
 from vinecache.naming.namer import Namer
 from vinecache.naming.names import Cachename, one_off_name
+from vinecache.service.orders import Fingerprint
 from vinecache.service.wire import Level
 from vinecache.taskvine import scripts
 from vinecache.taskvine.delivery import Delivery, Mounted, by_minitask, peer_flags, wire_name
@@ -71,12 +73,22 @@ class Pusher:
         staged = self._stage(name, 0o400, lambda stream: stream.write(data))
         return _pushed(staged, name, Level.WORKFLOW, cvine.VINE_PEER_NOSHARE, len(data))
 
-    def copy(self, source: Source) -> Delivery:
+    def stage(self, source: Source) -> Unlinker:
         """A private copy, which cannot change. Pushed as a file, it keeps its mode."""
         mode = (0o500 if source.executable else 0o400) if source.level else 0o644
         mode |= 0o111 if source.executable and not source.level else 0
-        staged = self._stage(source.name, mode, lambda stream: stream.write(_bytes_of(source)))
-        return _pushed(staged, wire_name(source), source.level, peer_flags(source), source.size)
+        return self._stage(source.name, mode, lambda stream: stream.write(_bytes_of(source)))
+
+    def copy(self, source: Source) -> Delivery:
+        """What is small never comes from a peer, so a stock worker need not check it."""
+        is_large = source.size > SMALL_BYTES
+        flags = peer_flags(source) if is_large else cvine.VINE_PEER_NOSHARE
+        delivery = _pushed(self.stage(source), wire_name(source), source.level, flags, source.size)
+        if source.level and (is_large or source.production):
+            delivery.fingerprint = Fingerprint.of(
+                io.BytesIO(_bytes_of(source)), bool(source.executable)
+            )
+        return delivery
 
     def file(self, source: Source) -> Delivery:
         assert isinstance(source.name, Cachename)

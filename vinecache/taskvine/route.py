@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 from vinecache.errors import TransientError
 from vinecache.service.wire import MARKER
 from vinecache.taskvine import scripts
+from vinecache.taskvine.copies import LARGE_BYTES
 from vinecache.taskvine.depot import needs_route
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.native import NativeFile, hush_transfer_errors
 from vinecache.taskvine.plan import Plan
+from vinecache.taskvine.sources import Source
 
 if TYPE_CHECKING:
     from vinecache.taskvine.dispatcher import Dispatcher
@@ -27,6 +29,7 @@ class Route:
         self.pull = forced == "pull"
         self._known = forced is not None
         self._probing = False
+        self._met_stock = False  # Until the user has heard what that costs.
         hush_transfer_errors()
         self._next_look = 0.0
         self._strangers_since: float | None = None
@@ -40,6 +43,12 @@ class Route:
             dispatcher.run_own(
                 Plan(scripts.PROBE), (dispatcher.depot.puller.ticket,), self._conclude
             )
+        if self._met_stock and any(_is_large(one) for job in jobs for one in job.sources):
+            self._met_stock = False
+            log.warning(
+                "on a stock vine_worker each task copies its cached inputs, and some are large: "
+                "use vinecache-worker, or Manager(copy_on_stock=False) if no task changes them"
+            )
         return not self._probing
 
     def _conclude(self, probe: Job) -> None:
@@ -51,6 +60,7 @@ class Route:
         else:
             why = (task.std_output or task.result).strip().replace("\n", " ")
             log.info("inputs will be pushed: the first worker cannot pull them: %s", why)
+            self._met_stock = why == scripts.IS_STOCK and self._dispatcher.depot.copy_on_stock
 
     def look(self) -> None:
         now = time.monotonic()
@@ -76,6 +86,10 @@ class Route:
                 'vinecache-worker, or use Manager(delivery="push")',
                 strangers,
             )
+
+
+def _is_large(source: Source) -> bool:
+    return bool(source.level and source.size > LARGE_BYTES) or any(map(_is_large, source.parts))
 
 
 def _needs_route(job: Job) -> bool:

@@ -11,7 +11,6 @@ TICKET = ".vinecache-ticket"
 RAW = ".vinecache-raw"  # Bytes that are not checked yet.
 PRODUCT = ".vinecache-product"  # A minitask's output, before it is accepted.
 ACCEPTED = ".vinecache-accepted"  # What TaskVine caches. It ignores a minitask's exit status.
-PRIVATE_COPY_KIB = 64 * 1024
 
 HOOK = f'"${HOOK_VARIABLE}"'
 SYSTEM_TOOLS = 'PATH="$PATH:/usr/bin:/bin"'  # The task may have set its own PATH.
@@ -19,7 +18,8 @@ _MAY_UPSET_THE_TRAP = re.compile(
     r"\b(exec|trap|source|eval|alias|function)\b|(^|[\s;&|({])\.\s|\(\s*\)\s*[{(]"
 )
 
-PROBE = f"test -n {HOOK} || {{ echo 'it is a stock vine_worker'; exit 1; }}; {HOOK} probe {TICKET}"
+IS_STOCK = "it is a stock vine_worker"
+PROBE = f"test -n {HOOK} || {{ echo {IS_STOCK}; exit 1; }}; {HOOK} probe {TICKET}"
 UNPACK = f"mkdir {PRODUCT} && tar xf {RAW} -C {PRODUCT}"
 UNPACK_OUTPUT = f"mkdir {PRODUCT} && {{ read -r _ && tar xf - -C {PRODUCT}; }} < {RAW}"
 COPY = f"cp -R {RAW} {PRODUCT}"
@@ -64,16 +64,6 @@ def writable(body: str) -> str:
     return f"({body}\n) && chmod -R u+w {PRODUCT}"
 
 
-def private_copies(mounts: Sequence[str]) -> str:
-    """Swap shared, read-only inputs for the task's own copies, unless they are huge."""
-    paths = " ".join(quote(f"./{name}") for name in mounts)
-    return (
-        f'({SYSTEM_TOOLS}; for f in {paths}; do set -- $(du -sk "$f"); '
-        f'test "$1" -gt {PRIVATE_COPY_KIB} || {{ cp -RPp "$f" {RAW} && chmod -R u+w {RAW} '
-        f'&& rm -rf "$f" && mv {RAW} "$f"; }} || exit; done) || exit'
-    )
-
-
 def pack_outputs(mounts: Sequence[str], stamp: str, listed: bool) -> str:
     """Turn each output that is a directory into one file: the `stamp` on a line, then a tar.
 
@@ -92,10 +82,12 @@ def pack_outputs(mounts: Sequence[str], stamp: str, listed: bool) -> str:
 class Script:
     """A user's command with our steps around it."""
 
-    __slots__ = ("after", "before", "command")
+    __slots__ = ("after", "before", "command", "on_ours", "on_stock")
 
     def __init__(self, command: str) -> None:
         self.command = command
+        self.on_ours: list[str] = []  # For each kind of worker. Guarding puts them into `before`.
+        self.on_stock: list[str] = []
         self.before: list[str] = []
         self.after: list[str] = []  # Run in the sandbox however it ends. `s` is its status.
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from vinecache.errors import ChangedError, TransientError, VinecacheError, one_line
+from vinecache.naming.listing import Kind
 from vinecache.naming.names import Cachename
 from vinecache.service.protocol import Crowded
 from vinecache.service.wire import Entry, Level, Ticket, parse_source_url, read_ticket
@@ -134,6 +135,23 @@ class Courier:
             entry = parse_entry(name) if os.lstat(path).st_mtime_ns != SEAL_NS else None
             if entry and (content := self._content_of(entry)):
                 verify(entry, path, content, self._run.stores[entry.level])
+
+    def executables(self, name: str) -> set[str] | None:
+        """The paths in this entry of the cache that should be executable, if a name says so."""
+        path = f"{self._run.workspace.cache}/{name}"
+        if not (entry := parse_entry(name)):
+            return None
+        if entry.name.kind in ("file", "url"):
+            return {path} if entry.name.executable else set()
+        for store in self._run.stores.values():
+            with contextlib.suppress(Missing):
+                if (content := store.resolve(entry.name)) and content.kind == "file":
+                    return {path} if content.executable else set()
+                if content:
+                    members = store.tree(entry.name).walk()
+                    found = (where for where, one in members if one.kind is Kind.EXECUTABLE)
+                    return {f"{path}/{os.fsdecode(where)}" for where in found}
+        return None
 
     def _content_of(self, entry: Entry) -> Cachename | None:
         from vinecache.service.fetch import fetch

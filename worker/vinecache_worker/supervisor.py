@@ -130,7 +130,7 @@ class Supervisor:
         from vinecache_worker.guard.serving import serve
 
         self._hook.disown()
-        serve(self._run.desk, self._run.workspace, self._courier.verify, self._worker)
+        serve(self._run.desk, self._run.workspace, self._courier, self._worker)
 
     def _listen_for_signals(self) -> None:
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -34,4 +34,4 @@ def _seal_if_right(entry: Entry, path: str, content: Cachename) -> None:
     digest, _ = hash_file(path, content.basis)
     if digest.hex() != content.hex or os.lstat(path).st_mtime_ns != _CHECKING_NS:
         raise ChangedError(f"{entry.name} holds other bytes than its name says; not kept")
-    os.utime(path, ns=SEAL_TIMES)  # The mode stays: a running task may have made it executable.
+    os.utime(path, ns=SEAL_TIMES)  # The mode stays, for the guard to judge.

@@ -6,7 +6,7 @@ task's own sandbox, or none, fails the check.
 
 It need not ask about files that have vouchers: links, in the guard's working directory, to the
 descriptors of their leases. A voucher is withdrawn before a writer is let in, and dies with the
-guard.
+guard. Its name ends in x if the file is executable.
 """
 
 import contextlib
@@ -16,10 +16,9 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vinecache.service.orders import REPORT, STDOUT
+from vinecache.service.orders import CALLS, REPORT, RESULTS, STDOUT
 from vinecache.store.scratch import remove
 
-CALLS, RESULTS = ".vinecache-calls", ".vinecache-results"  # FIFOs in a library's sandbox.
 _SLOTS = 16
 _STALE_SECONDS = 20  # For a claim whose shell was killed before it rang.
 _MOST_REPORTED = 400  # So that an answer fits into its FIFO.
@@ -31,8 +30,10 @@ vinecache_vouched() {{
     test -n "$2" || return 1
     for vinecache_e in $2; do
         case $1$vinecache_e in start:*) continue; esac
-        test "/proc/$vinecache_guard/cwd/$vinecache_e" -ef "../cache/${{vinecache_e%%:*}}" ||
-            return 1
+        vinecache_f=../cache/${{vinecache_e%%:*}}
+        test ! -x "$vinecache_f" || vinecache_e=${{vinecache_e}}x
+        test -r "$vinecache_f" || return 1
+        test "/proc/$vinecache_guard/cwd/$vinecache_e" -ef "$vinecache_f" || return 1
     done
 }}
 vinecache_check() {{

@@ -5,7 +5,7 @@ import os
 from typing import NamedTuple
 
 from vinecache.naming.stamps import storage_of, wait_out
-from vinecache_worker.guard.events import RELISTED, events
+from vinecache_worker.guard.events import IN_DIRECTORY, events
 
 _BYTECODE = "__pycache__"  # Python adds these to any environment, and checks what it finds there.
 
@@ -49,7 +49,7 @@ class Directories:
         if not self._exposed:
             self._exposed = True
             self._wait_out(max(listed.ctime for listed in self._listed.values()))
-            if all(events.watch(path, RELISTED) is not None for path in self._listed):
+            if all(events.watch(path, IN_DIRECTORY) is not None for path in self._listed):
                 self._events = -1
 
     def _wait_out(self, ctime: int) -> None:
@@ -69,7 +69,7 @@ class Directories:
     def _may_have_changed(self) -> bool:
         if self._events is None:
             return True
-        before, self._events = self._events, events.relistings()
+        before, self._events = self._events, events.in_directories()
         return self._events != before
 
     def _unchanged(self, path: str) -> bool:

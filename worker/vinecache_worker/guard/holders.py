@@ -1,5 +1,6 @@
 """Leases in helper processes, since one process may hold only so many descriptors."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 
@@ -8,24 +9,30 @@ from vinecache_worker.guard import leases
 
 _FEW = 500  # Files. Without room for their leases, looking at each is cheaper than a process.
 _WORTH_A_HELPER = 8000  # Files. They take as long to lease as a helper takes to start.
+_FOLLOW = b"+"
 
 
 class Holder:
     """Answers for its files as `leases.Files` does, and leases them while its maker goes on."""
 
-    def __init__(self, paths: list[str]) -> None:
+    def __init__(self, paths: list[str], executables: set[str] | None) -> None:
         questions, self._questions = os.pipe()
+        among_them = executables and executables.intersection(paths)
         try:
-            self._helper = Helper(hold, (paths, questions), (questions,), fork=False)
+            self._helper = Helper(hold, (paths, among_them, questions), (questions,), fork=False)
         finally:
             os.close(questions)
         self._answers = iter(self._helper)
 
+    def _tell(self, message: bytes) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._questions, message)
+
+    def follow_modes(self) -> None:
+        self._tell(_FOLLOW)
+
     def intact(self) -> bool:
-        try:
-            os.write(self._questions, b"?")
-        except BrokenPipeError:
-            return False
+        self._tell(b"?")
         return bool(next(self._answers, False))
 
     def close(self) -> None:
@@ -34,18 +41,21 @@ class Holder:
             next(self._answers, None)
 
 
-def hold(paths: list[str], questions: int) -> Iterator[bool]:
+def hold(paths: list[str], executables: set[str] | None, questions: int) -> Iterator[bool]:
     leases.listen()
-    files = leases.Files(paths, sealed=True)
-    while os.read(questions, 1):
-        yield files.intact()
+    files = leases.Files(paths, executables, sealed=True)
+    while message := os.read(questions, 1):
+        if message == _FOLLOW:
+            files.follow_modes()
+        else:
+            yield files.intact()
     files.close()
 
 
-def hold_all(paths: list[str], sealed: bool) -> list[Holder | leases.Files]:
+def hold_all(paths: list[str], executables: set[str] | None) -> list[Holder | leases.Files]:
     fits = len(paths) <= _WORTH_A_HELPER and leases.has_room_to_spare(len(paths))
-    if fits or len(paths) <= min(_FEW, leases.capacity()) or not sealed:
-        return [leases.Files(paths, sealed)]
+    if fits or len(paths) <= min(_FEW, leases.capacity()):
+        return [leases.Files(paths, executables, sealed=True)]
     at_once = max(cores() - 1, 1)  # The worker may be linking the same tree meanwhile.
     share = min(max(-(-len(paths) // at_once), _WORTH_A_HELPER), leases.capacity())
     holders: list[Holder | leases.Files] = []
@@ -53,7 +63,7 @@ def hold_all(paths: list[str], sealed: bool) -> list[Holder | leases.Files]:
         for start in range(0, len(paths), share):
             if len(holders) >= at_once:
                 holders[-at_once].intact()  # It answers once it has its leases.
-            holders.append(Holder(paths[start : start + share]))
+            holders.append(Holder(paths[start : start + share], executables))
     except OSError:
         for holder in holders:
             holder.close()

@@ -10,18 +10,23 @@ import functools
 import os
 import resource
 import signal
+import stat
 import threading
+from collections.abc import Container
 
 from vinecache.errors import VinecacheError
 from vinecache.naming.stamps import READ
 from vinecache.store.objects import SEAL_NS
 from vinecache.store.scratch import remove
+from vinecache_worker.guard.modes import Modes, rights
 from vinecache_worker.guard.suspects import Suspects
 from vinecache_worker.guard.unleased import Unleased, fingerprint_of
 
 _BREAK = int(signal.SIGRTMIN)  # Unlike SIGIO, it is queued, and says which lease.
 _SPARE_DESCRIPTORS = 512
 _MOST_LEASES = 60_000
+_FOLLOWED_AT_ONCE = 500  # Files. For more, one task is often over before their watches are set.
+_RIGHTS = rights(stat.S_IRUSR), rights(stat.S_IRUSR | stat.S_IXUSR)  # Indexed by "executable".
 _leases: dict[int, tuple["Files", str]] = {}  # All of this process's, by descriptor.
 
 
@@ -69,37 +74,57 @@ def _is_breaking(descriptor: int) -> bool:
 
 
 class Files:
-    def __init__(self, paths: list[str], sealed: bool) -> None:
-        """With `sealed`, they are sound only if they have their seals now.
+    def __init__(self, paths: list[str], executables: Container[str] | None, sealed: bool) -> None:
+        """`executables` is None for files that no task or peer has had yet.
 
-        Otherwise tasks may write to them, and a lease would fail those that will not wait, such
-        as `truncate`.
+        With `sealed`, they are sound only if they have their seals now. Otherwise tasks may write
+        to them, and a lease would fail those that will not wait, such as `truncate`.
         """
         self._process = os.getpid()
         self._lock = threading.Lock()
-        self._descriptors: set[int] = set()
+        self._descriptors: dict[str, int] = {}
         self._unleased: dict[str, Unleased] = {}
         self._opened: set[str] = set()  # Those that had a lease, and can have one again.
         self._sound = True
         self._voucher: str | None = None
+        self._modes = Modes(self._on_chmod)
         with self._lock:
             try:
                 for path in paths:
                     if not (sealed and self._lease(path)):
                         self._unleased[path] = Unleased(path)
-                self._sound = not sealed or self._have_true_seals()
+                self._sound = self._begin_sound(paths, executables, sealed)
             except (OSError, VinecacheError):
                 self._sound = False
+        if len(paths) <= _FOLLOWED_AT_ONCE:
+            self.follow_modes()
 
-    def _have_true_seals(self) -> bool:
+    def _begin_sound(
+        self, paths: list[str], executables: Container[str] | None, sealed: bool
+    ) -> bool:
         # In this order: a guard that finds damage breaks the seal, and then withdraws its link.
-        suspects = Suspects().fingerprints()
-        leased = [(_leases[number][1], os.fstat(number)) for number in self._descriptors]
-        for path, info in leased + [(path, os.lstat(path)) for path in self._unleased]:
+        suspects = Suspects().fingerprints() if sealed else {}
+        for path in paths:
+            info = os.stat(self._descriptors.get(path, path))
+            self._modes.add(path, info)
             fingerprint = suspects and suspects.get((info.st_dev, info.st_ino))
-            if info.st_mtime_ns > SEAL_NS or (fingerprint and fingerprint_of(path) != fingerprint):
+            if (
+                (sealed and info.st_mtime_ns > SEAL_NS)
+                or (fingerprint and fingerprint_of(path) != fingerprint)
+                or (
+                    executables is not None and rights(info.st_mode) != _RIGHTS[path in executables]
+                )
+            ):
                 return False
         return True
+
+    def follow_modes(self) -> None:
+        with self._lock:
+            self._modes.follow()
+
+    def _on_chmod(self) -> None:
+        with self._lock:
+            self._withdraw_voucher()
 
     def fingerprints(self) -> list[str]:
         """Of those that have no lease."""
@@ -110,7 +135,7 @@ class Files:
             return False
         descriptor = os.open(path, READ | os.O_NOFOLLOW)
         _leases[descriptor] = self, path
-        self._descriptors.add(descriptor)
+        self._descriptors[path] = descriptor
         try:
             fcntl.fcntl(descriptor, fcntl.F_SETOWN, self._process)  # Else nobody hears a thread's.
             fcntl.fcntl(descriptor, fcntl.F_SETSIG, _BREAK)
@@ -123,8 +148,10 @@ class Files:
     def vouch(self, voucher: str) -> bool:
         """For one sound file with its lease: keep this link to it for as long as that holds."""
         with self._lock, contextlib.suppress(OSError):
-            if self._sound and self._descriptors and not (self._unleased or self._voucher):
-                (descriptor,) = self._descriptors
+            is_sound = self._sound and not self._modes.changed
+            if is_sound and self._descriptors and not (self._unleased or self._voucher):
+                (descriptor,) = self._descriptors.values()
+                voucher += "x" * self._modes.any_executable()  # The shell tests for that itself.
                 os.symlink(f"/proc/{self._process}/fd/{descriptor}", voucher)
                 self._voucher = voucher
         return self._voucher is not None
@@ -136,16 +163,15 @@ class Files:
 
     def _release(self, descriptor: int) -> None:
         self._withdraw_voucher()
-        self._descriptors.remove(descriptor)
-        del _leases[descriptor]
+        del self._descriptors[_leases.pop(descriptor)[1]]
         os.close(descriptor)
 
     def admit_writer(self, descriptor: int) -> None:
         """The writer waits for this. It may well write nothing, as SQLite does for a query."""
         with self._lock:
-            if descriptor not in self._descriptors or not _is_breaking(descriptor):
+            holder, path = _leases.get(descriptor, (None, ""))
+            if holder is not self or not _is_breaking(descriptor):
                 return
-            path = _leases[descriptor][1]
             try:
                 self._withdraw_voucher()
                 file = self._unleased[path] = Unleased(path)
@@ -168,7 +194,7 @@ class Files:
                         os.utime(path)  # No store may hand it out again.
                 elif path in self._opened and not file.is_open:
                     self._lease_again(file)
-            return self._sound
+            return self._sound and self._modes.intact(self._descriptors)
 
     def _lease_again(self, file: Unleased) -> None:
         with contextlib.suppress(OSError):
@@ -178,7 +204,8 @@ class Files:
 
     def close(self) -> None:
         with self._lock:
-            for descriptor in list(self._descriptors):
+            self._modes.close()
+            for descriptor in list(self._descriptors.values()):
                 self._release(descriptor)
             while self._unleased:
                 self._unleased.popitem()[1].close()

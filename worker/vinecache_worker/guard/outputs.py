@@ -7,24 +7,30 @@ import stat
 import subprocess
 from collections.abc import Iterable, Iterator
 
-from vinecache.errors import VinecacheError
-from vinecache.service.orders import NOTES, Orders, note_of
-from vinecache_worker.guard.unleased import fingerprint_of
+from vinecache.service.orders import NOTES, Fingerprint, Orders, note_of
 
 _DRAFT = ".vinecache-copy"
+
+
+def run_script(script: str, sandbox: str) -> None:
+    if subprocess.run(["/bin/sh", "-s"], cwd=sandbox, input=os.fsencode(script)).returncode:
+        raise OSError(f"{sandbox}: a script failed")
 
 
 def settle(sandbox: str, cache: str, orders: Orders) -> None:
     paths = {name: f"{sandbox}/{name}" for name in orders.outputs}
     if orders.packing and any(map(os.path.isdir, paths.values())):
-        subprocess.run(["/bin/sh", "-c", orders.packing], cwd=sandbox, stdin=subprocess.DEVNULL)
+        run_script(orders.packing, sandbox)
     for file in _links_to_shared(sandbox, cache, paths.values()):
         os.rename(shutil.copy(file, f"{sandbox}/{_DRAFT}"), file)
     if temps := [name for name, is_temp in orders.outputs.items() if is_temp]:
         with open(f"{sandbox}/{NOTES}", "a") as notes:
             for name in temps:
-                with contextlib.suppress(OSError, VinecacheError):  # It is missing, or no file.
-                    notes.write(note_of(name, fingerprint_of(paths[name])))
+                with contextlib.suppress(OSError):  # It is missing.
+                    if stat.S_ISREG(mode := os.lstat(paths[name]).st_mode):
+                        with open(paths[name], "rb", buffering=0) as stream:
+                            fingerprint = Fingerprint.of(stream, bool(mode & stat.S_IXUSR))
+                        notes.write(note_of(name, fingerprint))
 
 
 def _links_to_shared(sandbox: str, cache: str, outputs: Iterable[str]) -> list[str]:

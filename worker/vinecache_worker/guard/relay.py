@@ -10,10 +10,10 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from vinecache.service.orders import EXIT_SPOILED, NOTES, REPORT, STDOUT, Orders
+from vinecache.service.orders import CALLS, EXIT_SPOILED, NOTES, REPORT, RESULTS, STDOUT, Orders
 from vinecache.store.objects import write_all
 from vinecache.store.scratch import remove
-from vinecache_worker.guard.desk import CALLS, RESULTS
+from vinecache_worker.guard.outputs import run_script
 from vinecache_worker.guard.warden import Warden
 
 
@@ -75,12 +75,15 @@ class Relay:
 
     def _begin(self, call: bytes, sandbox: str) -> list[str]:
         spoiled, orders = self._warden.look(self._library), None
+        folder = f"{self._warden.workspace.path}/{sandbox}"
         with (
             contextlib.suppress(FileNotFoundError),
-            open(f"{self._warden.workspace.path}/{sandbox}/{NOTES}") as stream,
+            open(f"{folder}/{NOTES}", "rb") as stream,
         ):
-            orders = Orders.parse(stream.read())
+            orders = Orders.parse(stream.readline()[1:].decode())  # The rest is for stock workers.
             os.unlink(stream.name)
+        if orders and orders.copying:
+            run_script(orders.copying, folder)
         spoiled += self._warden.start(sandbox, orders) if orders else []
         if not spoiled:
             self._running[call] = orders is not None

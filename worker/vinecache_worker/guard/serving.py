@@ -5,10 +5,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
 
 from vinecache.service.orders import Orders
 from vinecache_worker import processes
+from vinecache_worker.courier import Courier
 from vinecache_worker.guard import leases
 from vinecache_worker.guard.desk import Desk, Request
 from vinecache_worker.guard.events import events
@@ -21,10 +21,10 @@ _SWEEP_SECONDS = 1.0
 _LAST_LOOK_SECONDS = 3  # The worker waits. What is not cleared by then loses its seal.
 
 
-def serve(desk: Desk, workspace: Workspace, verify: Callable[[str], None], worker: int) -> None:
+def serve(desk: Desk, workspace: Workspace, courier: Courier, worker: int) -> None:
     leases.listen()
     desk.move_in()
-    warden = Warden(workspace, verify)
+    warden = Warden(workspace, courier)
     listener = threading.Thread(target=_listen, args=(desk, warden, worker))
     listener.start()
     pause = _SWEEP_SECONDS

@@ -8,7 +8,8 @@ from vinecache.naming.files import hash_file
 from vinecache.naming.stamps import has_writer, is_settled, stamp_of, storage_of
 from vinecache.service.orders import FINGERPRINT
 from vinecache.store.scratch import remove
-from vinecache_worker.guard.events import CLOSED, WRITTEN, events
+from vinecache_worker.guard.events import events
+from vinecache_worker.guard.inotify import CLOSED, WRITTEN
 from vinecache_worker.guard.suspects import Suspects
 
 

@@ -3,10 +3,10 @@
 import os
 import threading
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 from vinecache.service.orders import Orders, Shared
+from vinecache_worker.courier import Courier
 from vinecache_worker.guard import leases, outputs
 from vinecache_worker.guard.suspects import Suspects
 from vinecache_worker.guard.watch import Watch, inode_at
@@ -23,9 +23,9 @@ class _Task(NamedTuple):
 class Warden:
     """A task is known by the name of its sandbox. Each check gives the entries that failed it."""
 
-    def __init__(self, workspace: Workspace, verify: Callable[[str], None]) -> None:
+    def __init__(self, workspace: Workspace, courier: Courier) -> None:
         self.workspace = workspace
-        self._verify = verify
+        self._courier = courier
         self._lock = threading.Lock()
         self._watches: dict[str, Watch] = {}
         self._replaced: list[Watch] = []  # Their tasks may still run.
@@ -38,7 +38,7 @@ class Warden:
         return [
             shared.entry
             for shared in orders.inputs
-            if not watches[shared.entry].enter(sandbox, shared, self._verify)
+            if not watches[shared.entry].enter(sandbox, shared, self._courier)
         ]
 
     def expect(self, entry: str) -> None:
@@ -86,6 +86,8 @@ class Warden:
                     done.append(self._watches.pop(entry))
         for watch in done:
             watch.close()
+        for watch in used:
+            watch.follow_modes()
 
     def take_last_look(self) -> None:
         """Before trees go back to the store: a task that was killed has had no check."""

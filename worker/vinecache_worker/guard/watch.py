@@ -4,13 +4,16 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from vinecache.errors import VinecacheError
 from vinecache.service.orders import Shared
 from vinecache_worker.guard import leases
 from vinecache_worker.guard.directories import Directories
 from vinecache_worker.guard.holders import Holder, hold_all
+
+if TYPE_CHECKING:
+    from vinecache_worker.courier import Courier
 
 
 def inode_at(path: str) -> int | None:
@@ -31,22 +34,23 @@ class Watch:
         self._sound = True
         self._begun = False
         self._linked = False
+        self._following = False
         self._sole_user: str | None = None
 
-    def enter(self, user: str, shared: Shared, verify: Callable[[str], None]) -> bool:
-        """Whether it is sound. `verify` seals a file that a peer or a push brought, if it may."""
+    def enter(self, user: str, shared: Shared, courier: "Courier") -> bool:
+        """Whether it is sound."""
         with self._lock:
             self._linked |= shared.linked
             self._sole_user = None
             try:
                 if not self._begun:
                     self._begun = True
-                    self._begin(shared, verify)
+                    self._begin(shared, courier)
                 if self.directories and shared.linked:
                     self.directories.expose()
                 is_lone_temp = shared.fingerprint and not self._linked  # Its copies can be checked.
                 # The two links are the cache's and this sandbox's.
-                if is_lone_temp and not self.directories and os.lstat(self.path).st_nlink == 2:
+                if is_lone_temp and os.lstat(self.path).st_nlink == 2:
                     self._sole_user = user
             except (OSError, VinecacheError):
                 self._sound = False
@@ -62,19 +66,28 @@ class Watch:
             for files in self._files:
                 self.lasting |= isinstance(files, leases.Files) and files.vouch(str(shared))
 
-    def _begin(self, shared: Shared, verify: Callable[[str], None]) -> None:
-        mode, sealed = os.lstat(self.path).st_mode, shared.fingerprint is None
-        # What a tree, or a temp without a fingerprint, should hold cannot be learned again.
-        self.lasting = stat.S_ISDIR(mode) or shared.fingerprint == ""
-        if stat.S_ISDIR(mode):
+    def _begin(self, shared: Shared, courier: "Courier") -> None:
+        mode = os.lstat(self.path).st_mode
+        if temp := shared.fingerprint:
+            files = leases.Files([self.path], [self.path] * temp.executable, sealed=False)
+            self._files, self._sound = [files], files.fingerprints() == [temp.digest]
+        elif stat.S_ISDIR(mode):
+            self.lasting = True  # What it should hold cannot be learned again.
             directories = Directories(self.path)
-            self._files = hold_all(directories.survey(), sealed)
+            self._files = hold_all(directories.survey(), courier.executables(shared.entry))
             self.directories = directories
         elif stat.S_ISREG(mode):
-            if sealed:
-                verify(shared.entry)
-            self._files = [files := leases.Files([self.path], sealed)]
-            self._sound = not shared.fingerprint or files.fingerprints() == [shared.fingerprint]
+            courier.verify(shared.entry)
+            self._files = [
+                leases.Files([self.path], courier.executables(shared.entry), sealed=True)
+            ]
+
+    def follow_modes(self) -> None:
+        with self._lock:
+            if not self._following and self._files:
+                self._following = True
+                for files in self._files:
+                    files.follow_modes()
 
     def spared(self, user: str) -> bool:
         """Whether nothing was done to it, but by a task that had it to itself."""

@@ -1,0 +1,188 @@
+"""A stock worker has no guard, so each task works on copies. Alone, and beside our workers."""
+
+import os
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.calls import call, shell_library
+from tests.support.cluster import OURS, STOCK
+from tests.support.content import SURVEY, awkward_tree, bulky, survey, write
+from tests.support.scribbling import BACKDATED, FORCE, SEEN, on, shared_inputs, wait_for
+from vinecache.taskvine import route
+
+DAMAGE = f"{BACKDATED} && chmod +x {{0}}"
+LOOK = f"test ! -x {{0}} && {SEEN}"
+
+
+@pytest.fixture
+def stock(cluster):
+    cluster.program = STOCK
+    return cluster
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_change_reaches_no_other_task_and_costs_no_second_run(stock, tmp_path, caplog, linked):
+    runs = tmp_path / "runs"
+    with stock.run() as run:
+        temp = run.m.declare_temp()
+        run.submit(run.task("echo clean > out", outputs={"out": temp}))
+        for file, path in [*shared_inputs(run, tmp_path), (temp, "in")]:
+            writer = run.task(f"echo >> {runs}; {DAMAGE}; {SEEN}".format(path))
+            writer.add_input(file, "in", mount_symlink=linked)
+            assert run.finish(writer).std_output == "dirty\n"
+            assert run.see(file, LOOK.format(path)) == "clean\n"
+    assert (runs.read_text(), caplog.text) == ("\n" * 6, "")
+
+
+@pytest.mark.parametrize("name", ["in", "a b/'$(c)", "."])
+def test_a_copy_is_exact(stock, tmp_path, name):
+    top = awkward_tree(tmp_path / "tree" / "in")
+    write(tmp_path / "tree" / ".hidden", "clean\n")
+    with stock.run() as run:
+        tree = run.m.declare_file(top.parent, cache=True)
+        for _ in range(2):
+            task = run.task(f'cd "$TOP" && cat .hidden && ({DAMAGE.format(".hidden")}) && {SURVEY}')
+            task.set_env_var("TOP", name)
+            task.add_input(tree, name)
+            assert run.finish(task).std_output == "clean\n" + survey(top)
+
+
+def test_linked_trees_stay_links_and_apart(stock, tmp_path):
+    with stock.run() as run:
+        trees = [run.m.declare_file(write(tmp_path / n / n, "").parent, cache=True) for n in "ab"]
+        for _ in range(2):
+            task = run.task("test -L a && test -L b && ls a/ && ls b/ && touch a/new b/new")
+            for name, tree in zip("ab", trees, strict=True):
+                task.add_input(tree, name, mount_symlink=True)
+            assert run.finish(task).std_output == "a\nb\n"
+
+
+def test_a_minitask_works_on_copies(stock):
+    with stock.run() as run:
+        file = run.m.declare_buffer("clean\n", cache=True)
+        maker = run.task(f"{FORCE.format('in')}; mv in out", {"in": file})
+        assert run.see(run.m.declare_minitask(maker, "out", cache=True)) == "dirt\n"
+        assert run.see(file) == "clean\n"
+
+
+def test_hundreds_of_shared_inputs_fit(stock):
+    with stock.run() as run:
+        inputs = {f"in/{n}": run.m.declare_buffer(f"{n}\n", cache=True) for n in range(400)}
+        assert run.finish(run.task("find in -links 1 | wc -l", inputs)).std_output == "400\n"
+
+
+@pytest.mark.parametrize("mode", ["fork", "direct"])
+def test_a_change_by_a_call_reaches_no_other_call_or_task(stock, tmp_path, caplog, mode):
+    with stock.run(flags=("--cores", "3")) as run:
+        file = run.m.declare_file(write(tmp_path / "in", bulky("clean")), cache="forever")
+        library = shell_library(run, mode, init_command="DATA=$PWD/in")
+        library.add_input(file, "in")
+        library.set_memory(100)
+        library.set_disk(100)
+        run.m.install_library(library)
+        writer = call(f"{DAMAGE.format('$DATA')}; {DAMAGE}; {SEEN}".format("data"), data=file)
+        assert run.finish(writer).output == "dirty\n"
+        assert run.finish(call(LOOK.format("data"), data=file)).output == "clean\n"
+        assert run.see(file, LOOK.format("in")) == "clean\n"
+    assert not caplog.text
+
+
+def test_a_directory_that_a_call_makes_arrives_exactly(stock, tmp_path):
+    top = awkward_tree(tmp_path / "tree")
+    with stock.run(workers=2) as run:
+        run.m.install_library(on("node", shell_library(run)))
+        maker, temp = call(f"cp -a {top} temp; cp -a {top} kept"), run.m.declare_temp()
+        maker.add_output(temp, "temp")
+        maker.add_output(run.m.declare_file(tmp_path / "kept"), "kept")
+        reader = on("node2", run.task(SURVEY, {"in": temp}))
+        run.finish(on("node", maker), reader)
+    assert reader.std_output == survey(tmp_path / "kept") == survey(top)
+
+
+@pytest.mark.parametrize("reader", ["task", "call", "library"])
+def test_a_file_that_was_damaged_between_runs_is_found(stock, tmp_path, reader):
+    path = write(tmp_path / "in", "clean\n")
+    with stock.run() as run:
+        run.see(run.m.declare_file(path, cache="forever"))
+    [held] = (one for one in stock.folder.glob("node-workspace/cache/file-*") if not one.suffix)
+    held.chmod(0o600)
+    held.write_text("dirty\n")
+    with stock.run() as run:
+        file = run.m.declare_file(path, cache="forever")
+        if reader == "task":
+            assert run.see(file) == "clean\n"
+            return
+        library = shell_library(run, init_command="DATA=$PWD/in")
+        reading = call("cat $DATA") if reader == "library" else call("cat data", data=file)
+        if reader == "library":
+            library.add_input(file, "in")
+        run.m.install_library(library)
+        assert run.finish(reading).output == "clean\n"
+
+
+@pytest.mark.parametrize("copying", [True, False])
+def test_large_copies_are_pointed_out_and_can_be_turned_off(
+    stock, tmp_path, caplog, monkeypatch, copying
+):
+    monkeypatch.setattr(route, "LARGE_BYTES", 1000)
+    with stock.run(copy_on_stock=copying) as run:
+        file = run.m.declare_file(write(tmp_path / "in", bulky("clean")), cache=True)
+        for _ in range(2):
+            assert run.see(file, "find in -links 1") == "in\n" * copying
+    assert caplog.text.count("copy_on_stock=False") == copying
+
+
+@contextmanager
+def mixed_pool(cluster):
+    with (
+        cluster.run(flags=("--feature", OURS), delivery="push") as run,
+        cluster.worker(run.m.port, "--feature", STOCK, program=STOCK),
+    ):
+        yield run
+
+
+def made_on(kind, run):
+    temp = run.m.declare_temp()
+    run.submit(on(kind, run.task("echo clean > out; seq 99999 >> out", outputs={"out": temp})))
+    return temp
+
+
+@pytest.mark.parametrize("damage", [BACKDATED, "c=chmod; $c +x {0}"], ids=["write", "chmod"])
+@pytest.mark.parametrize("what", [OURS, STOCK, "small", "large"])
+def test_a_change_on_our_worker_reaches_no_stock_peer(cluster, tmp_path, what, damage):
+    changed, done = tmp_path / "changed", tmp_path / "done"
+    with mixed_pool(cluster) as run:
+        if what in (OURS, STOCK):
+            file = made_on(what, run)
+        else:
+            file = run.m.declare_buffer(bulky("clean", 10 if what == "small" else 300_000), True)
+            file.set_mode(0o644)
+        changing = f"{damage.format('in')}; touch {changed}; {wait_for(done)}"
+        run.submit(on(OURS, run.task(changing, {"in": file})))
+        run.until(changed.exists)
+        reader = on(STOCK, run.task(f"{LOOK.format('in')}; touch {done}", {"in": file}))
+        assert run.finish(reader).std_output == "clean\n"
+
+
+@pytest.mark.parametrize("by", ["task", "call"])
+def test_a_temp_from_a_stock_worker_is_copied_on_ours(cluster, caplog, by):
+    with mixed_pool(cluster) as run:
+        temp, command = made_on(STOCK, run), f"{SEEN}; {FORCE}".format("data")
+        if by == "call":
+            run.m.install_library(on(OURS, shell_library(run)))
+        for _ in range(2):
+            writer = call(command, data=temp) if by == "call" else run.task(command, {"data": temp})
+            assert run.finish(on(OURS, writer)).output == "clean\n"
+        assert run.m.fetch_file(temp).startswith("clean\n")
+    assert not caplog.text
+
+
+def test_sound_temps_and_buffers_cross_to_a_stock_worker_at_no_cost(cluster, caplog):
+    with mixed_pool(cluster) as run:
+        tool, data = run.m.declare_temp(), run.m.declare_buffer(os.urandom(300_000), cache=True)
+        making = "echo 'wc -c < data' > out; chmod +x out"
+        run.submit(on(OURS, run.task(making, {"data": data}, {"out": tool})))
+        inputs = {"tool": tool, "data": data, "plain": made_on(OURS, run)}
+        assert run.finish(on(STOCK, run.task("./tool", inputs))).std_output == "300000\n"
+    assert not caplog.text

@@ -1,0 +1,88 @@
+"""The shell that swaps shared inputs for a task's own copies, where sharing would not be safe."""
+
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from shlex import quote
+
+from ndcctools.taskvine import cvine
+
+from vinecache.taskvine.plan import Mount
+from vinecache.taskvine.scripts import RAW, SYSTEM_TOOLS, Script
+from vinecache.taskvine.sources import Source
+
+LARGE_BYTES = 64 << 20
+_MAKES_EXECUTABLE = re.compile(r"\bchmod +(?:-\w+ +)*(?:[ugoa]*\+[rw]*x\w*|[0-7]+) ([^;&|\n]*)")
+_EVERYTHING = "./* ./.[!.]* ./..?*"  # For a tree that was mounted as the sandbox itself.
+_IS_INPUT = 'case $f in ./.taskvine*|./.vinecache-*) false;; *) test -e "$f"; esac'
+_IS_SMALL = f'set -- $(du -Hsk "$f") && test "$1" -le {LARGE_BYTES >> 10}'
+_SWAP = f'{{ test ! -d "$f" || rm -rf "$f"; }} && mv -f {RAW} "$f"'
+_RELINK = (
+    'while d=$PWD/.vinecache-copy-$((n += 1)); test -e "$d"; do :; done; '
+    f'mv {RAW} "$d" && rm "$f" && ln -s "$d" "$f"'
+)
+
+
+def add_copying(
+    script: Script, shared: Sequence[tuple[Mount, Source]], shell: bool, copy_on_stock: bool
+) -> None:
+    """`shell` is False for a call, whose command is the name of a function."""
+    targets = _made_executable(script.command) if shell else []
+    writable, chmodded, unguarded, others = [], [], [], []
+    for mount, source in shared:
+        if source.production and not source.production.guardable:
+            unguarded.append(mount)
+        elif source.borrowed and shell and not _is_linked(mount):
+            writable.append(mount)
+        elif targets and not source.executable and _is_among(mount.name, targets):
+            chmodded.append(mount)
+        else:
+            others.append(mount)
+    if writable or chmodded or unguarded:
+        script.on_ours += _copy(writable, small=True, writable=True)
+        script.on_ours += _copy(chmodded, small=True) + _copy(unguarded)
+    if copy_on_stock:
+        script.on_stock += _copy(writable, writable=True) + _copy(chmodded + unguarded + others)
+    else:
+        script.on_stock += _copy(writable, small=True, writable=True)
+
+
+def _made_executable(command: str) -> list[str]:
+    """A guess that saves a second run: the guard finds whatever it misses."""
+    words = " ".join(_MAKES_EXECUTABLE.findall(command)).split()
+    return [os.path.normpath(word.strip("'\"")) for word in words]
+
+
+def _is_among(name: str, targets: list[str]) -> bool:
+    return any(fnmatchcase(name, one) or one.startswith(f"{name}/") for one in targets)
+
+
+def _is_linked(mount: Mount) -> bool:
+    return bool(mount.flags & cvine.VINE_MOUNT_SYMLINK)
+
+
+def _copy(mounts: list[Mount], small: bool = False, writable: bool = False) -> list[str]:
+    """With `small`, what is large stays shared. A link to a tree stays a link."""
+    if not mounts:
+        return []
+    tests, loops = [_IS_SMALL] * small, []
+    if plain := [one.name for one in mounts if not _is_linked(one)]:
+        steps = [f'cp -RPp "$f" {RAW}', *[f"chmod -R u+w {RAW}"] * writable, _SWAP]
+        if "." in plain:
+            loops.append(_loop(_EVERYTHING, [_IS_INPUT, *tests], steps))
+        else:
+            loops.append(_loop(_quoted(plain), tests, steps))
+    if linked := [one.name for one in mounts if _is_linked(one)]:
+        steps = [f'cp -RHp "$f" {RAW}', f'if test -d "$f"; then {_RELINK}; else {_SWAP}; fi']
+        loops.append(_loop(_quoted(linked), tests, steps))
+    return [f"({SYSTEM_TOOLS}; n=0; {'; '.join(loops)}) || exit"]
+
+
+def _quoted(names: list[str]) -> str:
+    return " ".join(quote(f"./{name}") for name in names)
+
+
+def _loop(paths: str, tests: list[str], steps: list[str]) -> str:
+    skips = "".join(f"{test} || continue; " for test in tests)
+    return f"for f in {paths}; do {skips}{' && '.join(steps)} || exit; done"
