@@ -50,3 +50,12 @@ def private_dir(path: str) -> str:
     if info.st_mode & 0o077:
         os.chmod(path, 0o700)
     return path
+
+
+def share_of_watches() -> int:
+    """The limit is for all of a user's programs together, so we leave them a quarter."""
+    try:
+        with open("/proc/sys/fs/inotify/max_user_watches") as stream:
+            return int(stream.read()) * 3 // 4
+    except OSError:
+        return 0

@@ -9,10 +9,11 @@ from tests.support.calls import call, shell_library
 from tests.support.cluster import OURS, STOCK
 from tests.support.content import SURVEY, awkward_tree, bulky, survey, write
 from tests.support.scribbling import BACKDATED, FORCE, SEEN, on, shared_inputs, wait_for
-from vinecache.taskvine import route
+from vinecache.taskvine import copies, route
 
 DAMAGE = f"{BACKDATED} && chmod +x {{0}}"
 LOOK = f"test ! -x {{0}} && {SEEN}"
+LIBRARY_PID = "cut -d ' ' -f 4 /proc/$PPID/stat"
 
 
 @pytest.fixture
@@ -56,6 +57,45 @@ def test_linked_trees_stay_links_and_apart(stock, tmp_path):
             for name, tree in zip("ab", trees, strict=True):
                 task.add_input(tree, name, mount_symlink=True)
             assert run.finish(task).std_output == "a\nb\n"
+
+
+def test_the_copy_of_a_linked_tree_is_off_the_tasks_disk_and_is_cleared(stock):
+    with stock.run() as run:
+        maker = run.task("mkdir -p out/sub; seq 99999 > out/sub/file; chmod a-w out/sub")
+        tree = run.m.declare_minitask(maker, "out", cache=True)
+        for _ in range(3):
+            task = run.task("wc -l < in/sub/file; find . -name file; ls ../temp/* | wc -l")
+            task.add_input(tree, "in", mount_symlink=True)
+            assert run.finish(task).std_output == "99999\n1\n"
+
+
+def test_nothing_behind_a_link_is_made_writable(stock, tmp_path):
+    mine = write(tmp_path / "mine", "")
+    mine.chmod(0o444)
+    write(tmp_path / "tree" / "file", "").with_name("link").symlink_to(mine)
+    with stock.run() as run:
+        inputs = {".": run.m.declare_file(tmp_path / "tree")}
+        assert run.finish(*(run.task("echo >> file", inputs) for _ in range(2))).successful()
+    assert mine.stat().st_mode & 0o777 == 0o444
+
+
+def test_a_call_that_is_cancelled_while_it_copies_harms_no_other(stock, tmp_path):
+    copying, go = tmp_path / "copying", tmp_path / "go"
+    slow = f'#!/bin/sh\ntest $2 = ./data && touch {copying} && {wait_for(go)}; exec /bin/cp "$@"'
+    write(tmp_path / "bin" / "cp", slow).chmod(0o755)
+    with stock.run() as run:
+        library = shell_library(run)
+        library.set_env_var("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+        run.m.install_library(library)
+        run.submit(doomed := call("true", data=run.m.declare_buffer("data", cache=True)))
+        run.until(copying.exists)
+        run.submit(before := call(LIBRARY_PID))
+        run.until(lambda: before.state == "DONE")
+        run.m.cancel_by_task_id(doomed.id)
+        run.drain()
+        go.touch()
+        after = run.finish(call(f"sleep 0.3; {LIBRARY_PID}"))
+        assert after.output == before.output
 
 
 def test_a_minitask_works_on_copies(stock):
@@ -125,11 +165,12 @@ def test_a_file_that_was_damaged_between_runs_is_found(stock, tmp_path, reader):
 def test_large_copies_are_pointed_out_and_can_be_turned_off(
     stock, tmp_path, caplog, monkeypatch, copying
 ):
-    monkeypatch.setattr(route, "LARGE_BYTES", 1000)
+    monkeypatch.setattr(copies, "LARGE_BYTES", 1000)
+    monkeypatch.setattr(route, "_GRACE_SECONDS", 0)
     with stock.run(copy_on_stock=copying) as run:
         file = run.m.declare_file(write(tmp_path / "in", bulky("clean")), cache=True)
         for _ in range(2):
-            assert run.see(file, "find in -links 1") == "in\n" * copying
+            assert run.see(file, "sleep 1; find in -links 1") == "in\n" * copying
     assert caplog.text.count("copy_on_stock=False") == copying
 
 

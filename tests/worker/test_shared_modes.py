@@ -87,6 +87,14 @@ def test_a_chmod_reaches_no_peer(cluster, tmp_path, kind):
         assert run.finish(on("node2", run.task(reading, {"in": file}))).std_output == "plain\n"
 
 
+@pytest.mark.parametrize("mode", ["654", "700", "444"])
+def test_a_temp_may_have_any_mode(cluster, caplog, mode):
+    with cluster.run() as run:
+        temp = run.m.declare_temp()
+        run.submit(run.task(f"echo made > out; chmod {mode} out", outputs={"out": temp}))
+        assert (run.see(temp), caplog.text) == ("made\n", "")
+
+
 def test_a_chmod_by_a_call_reaches_no_later_one(cluster, tmp_path):
     with cluster.run() as run:
         run.m.install_library(shell_library(run))
@@ -112,6 +120,8 @@ def test_a_chmod_of_a_linked_directory_reaches_no_later_task(cluster, tmp_path):
         "chmod 755 ./tool; ./tool",
         "chmod -R a+rx 'tree' && tree/tool",
         "chmod u+x to* tree/tool && ./tool",
+        "chmod -R +x . && ./tool",
+        "chmod 600 ready && sh ready",
         "c=chmod; $c 755 ready && $c 644 tool && ./ready",
     ],
 )

@@ -13,29 +13,37 @@ from vinecache.taskvine.scripts import RAW, SYSTEM_TOOLS, Script
 from vinecache.taskvine.sources import Source
 
 LARGE_BYTES = 64 << 20
-_MAKES_EXECUTABLE = re.compile(r"\bchmod +(?:-\w+ +)*(?:[ugoa]*\+[rw]*x\w*|[0-7]+) ([^;&|\n]*)")
+_CHMOD = re.compile(r"\bchmod +(?:-\w+ +)*(?:[ugoa]*\+[rw]*x\w*|[0-7]+) ([^;&|\n]*)")
 _EVERYTHING = "./* ./.[!.]* ./..?*"  # For a tree that was mounted as the sandbox itself.
-_IS_INPUT = 'case $f in ./.taskvine*|./.vinecache-*) false;; *) test -e "$f"; esac'
+_IS_INPUT = (
+    'case $f in ./.taskvine*|./.vinecache-*) false;; *) test -e "$f" && test ! -L "$f"; esac'
+)
 _IS_SMALL = f'set -- $(du -Hsk "$f") && test "$1" -le {LARGE_BYTES >> 10}'
 _SWAP = f'{{ test ! -d "$f" || rm -rf "$f"; }} && mv -f {RAW} "$f"'
+# A linked tree takes none of a task's disk, so its copy lies outside, until a later task clears it.
+_COPIES = '"${PWD%/*}/temp/vinecache-copies"'
+_CLEAR = f'for d in {_COPIES}/*; do test -e "../${{d##*/}}" || rm -rf "$d"; done 2> /dev/null'
 _RELINK = (
-    'while d=$PWD/.vinecache-copy-$((n += 1)); test -e "$d"; do :; done; '
-    f'mv {RAW} "$d" && rm "$f" && ln -s "$d" "$f"'
+    f'n=0; while d={_COPIES}/${{PWD##*/}}/$((n += 1)); test -e "$d"; do :; done; '
+    'mkdir -p "${d%/*}" && { cp -RHp "$f" "$d"; s=$?; '
+    'find "$d" -type d ! -perm -200 -exec chmod u+w {} +; test $s = 0; } && '
+    'rm "$f" && ln -s "$d" "$f"'
 )
+_FAIL = '{ echo "vinecache: could not copy the input $f"; exit 1; }'
 
 
 def add_copying(
     script: Script, shared: Sequence[tuple[Mount, Source]], shell: bool, copy_on_stock: bool
 ) -> None:
     """`shell` is False for a call, whose command is the name of a function."""
-    targets = _made_executable(script.command) if shell else []
+    targets = _chmod_targets(script.command) if shell else []
     writable, chmodded, unguarded, others = [], [], [], []
     for mount, source in shared:
         if source.production and not source.production.guardable:
             unguarded.append(mount)
         elif source.borrowed and shell and not _is_linked(mount):
             writable.append(mount)
-        elif targets and not source.executable and _is_among(mount.name, targets):
+        elif _is_among(mount.name, targets):
             chmodded.append(mount)
         else:
             others.append(mount)
@@ -48,14 +56,21 @@ def add_copying(
         script.on_stock += _copy(writable, small=True, writable=True)
 
 
-def _made_executable(command: str) -> list[str]:
+def is_large(source: Source) -> bool:
+    made = source.production and source.production.native
+    return (made.size if made else source.size) > LARGE_BYTES
+
+
+def _chmod_targets(command: str) -> list[str]:
     """A guess that saves a second run: the guard finds whatever it misses."""
-    words = " ".join(_MAKES_EXECUTABLE.findall(command)).split()
+    words = " ".join(_CHMOD.findall(command)).split()
     return [os.path.normpath(word.strip("'\"")) for word in words]
 
 
 def _is_among(name: str, targets: list[str]) -> bool:
-    return any(fnmatchcase(name, one) or one.startswith(f"{name}/") for one in targets)
+    return any(
+        one == "." or fnmatchcase(name, one) or one.startswith(f"{name}/") for one in targets
+    )
 
 
 def _is_linked(mount: Mount) -> bool:
@@ -74,9 +89,9 @@ def _copy(mounts: list[Mount], small: bool = False, writable: bool = False) -> l
         else:
             loops.append(_loop(_quoted(plain), tests, steps))
     if linked := [one.name for one in mounts if _is_linked(one)]:
-        steps = [f'cp -RHp "$f" {RAW}', f'if test -d "$f"; then {_RELINK}; else {_SWAP}; fi']
-        loops.append(_loop(_quoted(linked), tests, steps))
-    return [f"({SYSTEM_TOOLS}; n=0; {'; '.join(loops)}) || exit"]
+        step = f'if test -d "$f"; then {_RELINK}; else cp -p "$f" {RAW} && {_SWAP}; fi'
+        loops += [_CLEAR, _loop(_quoted(linked), tests, [step])]
+    return [f"({SYSTEM_TOOLS}; {'; '.join(loops)}) || exit"]
 
 
 def _quoted(names: list[str]) -> str:
@@ -85,4 +100,4 @@ def _quoted(names: list[str]) -> str:
 
 def _loop(paths: str, tests: list[str], steps: list[str]) -> str:
     skips = "".join(f"{test} || continue; " for test in tests)
-    return f"for f in {paths}; do {skips}{' && '.join(steps)} || exit; done"
+    return f"for f in {paths}; do {skips}{' && '.join(steps)} || {_FAIL}; done"

@@ -11,7 +11,7 @@ from vinecache.naming.names import Cachename, Unnameable
 from vinecache.service.child import ChildService
 from vinecache.service.wire import Level
 from vinecache.taskvine import guarding, push, scripts
-from vinecache.taskvine.copies import add_copying
+from vinecache.taskvine.copies import add_copying, is_large
 from vinecache.taskvine.delivery import (
     Delivery,
     Mounted,
@@ -83,6 +83,7 @@ class Depot:
         self._prepared: set[str] = set()
         self._spoiled: set[Cachename | Unnameable | None] = set()
         self.copy_on_stock = True
+        self.has_large_copies = False
         self.bytes_named = 0
         self.readers: Counter[Hashable] = Counter()  # Users by place, through any declaration.
 
@@ -129,6 +130,7 @@ class Depot:
             mounted.append(Mounted(delivery, name, flags))
             if source.level:
                 shared.append((mount, source))
+                self.has_large_copies |= self.copy_on_stock and is_large(source)
                 if not source.production or source.production.guardable:
                     delivery.guarded = source
             source.file.size = source.size or source.file.size

@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING
 from vinecache.errors import TransientError
 from vinecache.service.wire import MARKER
 from vinecache.taskvine import scripts
-from vinecache.taskvine.copies import LARGE_BYTES
 from vinecache.taskvine.depot import needs_route
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.native import NativeFile, hush_transfer_errors
 from vinecache.taskvine.plan import Plan
-from vinecache.taskvine.sources import Source
 
 if TYPE_CHECKING:
     from vinecache.taskvine.dispatcher import Dispatcher
@@ -21,6 +19,14 @@ if TYPE_CHECKING:
 log = logging.getLogger("vinecache")
 
 _GRACE_SECONDS = 3  # A worker is counted before it has announced its marker.
+_IDLE_STRANGERS = (
+    "%d stock vine_worker(s) get no task with a pulled input: start them with vinecache-worker, "
+    'or use Manager(delivery="push")'
+)
+_SLOW_STRANGERS = (
+    "%d stock vine_worker(s) copy large shared inputs for each task: start them with "
+    "vinecache-worker, or use Manager(copy_on_stock=False) if no task changes such an input"
+)
 
 
 class Route:
@@ -29,7 +35,6 @@ class Route:
         self.pull = forced == "pull"
         self._known = forced is not None
         self._probing = False
-        self._met_stock = False  # Until the user has heard what that costs.
         hush_transfer_errors()
         self._next_look = 0.0
         self._strangers_since: float | None = None
@@ -43,12 +48,6 @@ class Route:
             dispatcher.run_own(
                 Plan(scripts.PROBE), (dispatcher.depot.puller.ticket,), self._conclude
             )
-        if self._met_stock and any(_is_large(one) for job in jobs for one in job.sources):
-            self._met_stock = False
-            log.warning(
-                "on a stock vine_worker each task copies its cached inputs, and some are large: "
-                "use vinecache-worker, or Manager(copy_on_stock=False) if no task changes them"
-            )
         return not self._probing
 
     def _conclude(self, probe: Job) -> None:
@@ -60,7 +59,6 @@ class Route:
         else:
             why = (task.std_output or task.result).strip().replace("\n", " ")
             log.info("inputs will be pushed: the first worker cannot pull them: %s", why)
-            self._met_stock = why == scripts.IS_STOCK and self._dispatcher.depot.copy_on_stock
 
     def look(self) -> None:
         now = time.monotonic()
@@ -74,22 +72,14 @@ class Route:
         if self.pull:
             with suppress(TransientError):
                 dispatcher.depot.puller.limit_if_crowded()
-        if not self.pull or self._warned:
+        if self._warned or not (self.pull or dispatcher.depot.has_large_copies):
             return
         ours = NativeFile.on_workers(MARKER).replicas(dispatcher.address)
         strangers = 0 if ours is None else dispatcher.stats().workers_connected - ours
         self._strangers_since = (self._strangers_since or now) if strangers > 0 else None
         if self._strangers_since and now - self._strangers_since > _GRACE_SECONDS:
             self._warned = True
-            log.warning(
-                "%d stock vine_worker(s) get no task with a pulled input: start them with "
-                'vinecache-worker, or use Manager(delivery="push")',
-                strangers,
-            )
-
-
-def _is_large(source: Source) -> bool:
-    return bool(source.level and source.size > LARGE_BYTES) or any(map(_is_large, source.parts))
+            log.warning(_IDLE_STRANGERS if self.pull else _SLOW_STRANGERS, strangers)
 
 
 def _needs_route(job: Job) -> bool:

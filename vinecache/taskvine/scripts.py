@@ -18,8 +18,7 @@ _MAY_UPSET_THE_TRAP = re.compile(
     r"\b(exec|trap|source|eval|alias|function)\b|(^|[\s;&|({])\.\s|\(\s*\)\s*[{(]"
 )
 
-IS_STOCK = "it is a stock vine_worker"
-PROBE = f"test -n {HOOK} || {{ echo {IS_STOCK}; exit 1; }}; {HOOK} probe {TICKET}"
+PROBE = f"test -n {HOOK} || {{ echo 'it is a stock vine_worker'; exit 1; }}; {HOOK} probe {TICKET}"
 UNPACK = f"mkdir {PRODUCT} && tar xf {RAW} -C {PRODUCT}"
 UNPACK_OUTPUT = f"mkdir {PRODUCT} && {{ read -r _ && tar xf - -C {PRODUCT}; }} < {RAW}"
 COPY = f"cp -R {RAW} {PRODUCT}"

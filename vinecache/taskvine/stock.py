@@ -21,13 +21,18 @@ _DIFFERS = (
 _EACH_MESSAGE = (
     'while read -r n && m=$(dd bs=1 count="$n" 2> /dev/null); do id=${m%% *}; c=../func.$id'
 )
-_PASS_ON = '''printf '%s\\n%s' "${#m}" "$m"'''
+# In one write, which bash's own printf would split: a pipe has several writers.
+_PASS_ON = '${BASH_VERSION:+env} printf "%s\\n%s" "${#m}" "$m"'
 _NOTES_STEP = f'cd "$c" && {{ test ! -f {NOTES} || . ./{NOTES}; }}'
+_PREPARE = (
+    f'if (set -- before; {_NOTES_STEP} && {{ {REFUSE}; }}) >> "$c/{STDOUT}" 2>&1; '
+    # A call that was cancelled meanwhile has no sandbox, and would crash the library.
+    f'then test ! -d "$c" || {_PASS_ON}; '
+    f'elif test -d "$c"; then m="$id {EXIT_SPOILED}"; {_PASS_ON} > {RESULTS}; fi'
+)
 _PASS_CALLS = (
-    f'{_EACH_MESSAGE}; if test ! -f "$c/{NOTES}" && test -z "$vinecache_s" || '
-    f'(set -- before; {_NOTES_STEP} && {{ {REFUSE}; }}) >> "$c/{STDOUT}" 2>&1; then {_PASS_ON}; '
-    # The shell's own printf may write in two parts, and the library writes there too.
-    f'else m="$id {EXIT_SPOILED}"; env {_PASS_ON} > {RESULTS}; fi; done'
+    f'{_EACH_MESSAGE}; if test -f "$c/{NOTES}" || test -n "$vinecache_s"; '
+    f'then ({_PREPARE} &); elif test -d "$c"; then {_PASS_ON}; fi; done'
 )
 _PASS_RESULTS = (
     f'{_EACH_MESSAGE}; test ! -f "$c/{NOTES}" || (set -- after; {_NOTES_STEP}) >&2; '

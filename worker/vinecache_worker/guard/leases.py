@@ -10,7 +10,6 @@ import functools
 import os
 import resource
 import signal
-import stat
 import threading
 from collections.abc import Container
 
@@ -18,7 +17,7 @@ from vinecache.errors import VinecacheError
 from vinecache.naming.stamps import READ
 from vinecache.store.objects import SEAL_NS
 from vinecache.store.scratch import remove
-from vinecache_worker.guard.modes import Modes, rights
+from vinecache_worker.guard.modes import RIGHTS, Modes, rights
 from vinecache_worker.guard.suspects import Suspects
 from vinecache_worker.guard.unleased import Unleased, fingerprint_of
 
@@ -26,7 +25,6 @@ _BREAK = int(signal.SIGRTMIN)  # Unlike SIGIO, it is queued, and says which leas
 _SPARE_DESCRIPTORS = 512
 _MOST_LEASES = 60_000
 _FOLLOWED_AT_ONCE = 500  # Files. For more, one task is often over before their watches are set.
-_RIGHTS = rights(stat.S_IRUSR), rights(stat.S_IRUSR | stat.S_IXUSR)  # Indexed by "executable".
 _leases: dict[int, tuple["Files", str]] = {}  # All of this process's, by descriptor.
 
 
@@ -111,9 +109,7 @@ class Files:
             if (
                 (sealed and info.st_mtime_ns > SEAL_NS)
                 or (fingerprint and fingerprint_of(path) != fingerprint)
-                or (
-                    executables is not None and rights(info.st_mode) != _RIGHTS[path in executables]
-                )
+                or (executables is not None and rights(info.st_mode) != RIGHTS[path in executables])
             ):
                 return False
         return True

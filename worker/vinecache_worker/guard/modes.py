@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
+from vinecache.settings import share_of_watches
 from vinecache_worker.guard.inotify import ATTRIBUTES, LOST, Inotify
 
 _GATHER_SECONDS = 0.001  # Waking for each link in a tree would slow the worker down.
@@ -20,6 +21,10 @@ _GATHER_SECONDS = 0.001  # Waking for each link in a tree would slow the worker 
 def rights(mode: int) -> int:
     """What of a mode can decide a result. Writes are found anyway, and root heeds any x."""
     return mode & (stat.S_IRUSR | stat.S_IXUSR) | bool(mode & 0o111)
+
+
+RIGHTS = rights(stat.S_IRUSR), rights(stat.S_IRUSR | stat.S_IXUSR)  # Indexed by "executable".
+MOST_FOLLOWED = share_of_watches()
 
 
 class Modes:
@@ -79,6 +84,8 @@ class _Follower:
     def add(self, modes: Modes, paths: list[str]) -> list[int]:
         """Gives a watch for each, or none: the user's watches are too few to waste."""
         watches: list[int] = []
+        if len(self._files) + len(paths) > MOST_FOLLOWED:
+            return watches
         for path in paths:
             with self._lock:
                 if (watch := self._inotify.watch(path, ATTRIBUTES)) is None:

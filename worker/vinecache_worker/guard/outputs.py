@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterable, Iterator
 
 from vinecache.service.orders import NOTES, Fingerprint, Orders, note_of
+from vinecache_worker.guard.modes import RIGHTS, rights
 
 _DRAFT = ".vinecache-copy"
 
@@ -27,7 +28,8 @@ def settle(sandbox: str, cache: str, orders: Orders) -> None:
         with open(f"{sandbox}/{NOTES}", "a") as notes:
             for name in temps:
                 with contextlib.suppress(OSError):  # It is missing.
-                    if stat.S_ISREG(mode := os.lstat(paths[name]).st_mode):
+                    mode = os.lstat(paths[name]).st_mode
+                    if stat.S_ISREG(mode) and rights(mode) in RIGHTS:
                         with open(paths[name], "rb", buffering=0) as stream:
                             fingerprint = Fingerprint.of(stream, bool(mode & stat.S_IXUSR))
                         notes.write(note_of(name, fingerprint))

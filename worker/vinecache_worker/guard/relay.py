@@ -27,6 +27,10 @@ def _send(descriptor: int, body: bytes) -> None:
     write_all(descriptor, b"%d\n%b" % (len(body), body))
 
 
+def _sandbox_of(call: bytes) -> str:
+    return f"func.{call.decode()}"
+
+
 class Relay:
     def __init__(self, warden: Warden, library: str, worker: int) -> None:
         self._warden, self._library, self._worker = warden, library, worker
@@ -49,8 +53,12 @@ class Relay:
         try:
             for body in _messages(source):
                 call = body.partition(b" ")[0]
-                if not self._stopped(call, partial(self._begin, call)):
+                if self._stopped(call, partial(self._begin, call)):
+                    continue
+                if os.path.isdir(f"{self._warden.workspace.path}/{_sandbox_of(call)}"):
                     _send(library, body)
+                else:  # It was cancelled meanwhile, and would crash the library.
+                    del self._running[call]
         finally:
             os.close(library)
 
@@ -95,7 +103,7 @@ class Relay:
 
     def _stopped(self, call: bytes, check: Callable[[str], list[str]]) -> bool:
         """If the check fails, the report becomes all that the call has left."""
-        sandbox, spoiled = f"func.{call.decode()}", []
+        sandbox, spoiled = _sandbox_of(call), []
         with contextlib.suppress(OSError, KeyError, ValueError):
             if not (spoiled := check(sandbox)):
                 return False

@@ -11,6 +11,7 @@ from vinecache.service.orders import Shared
 from vinecache_worker.guard import leases
 from vinecache_worker.guard.directories import Directories
 from vinecache_worker.guard.holders import Holder, hold_all
+from vinecache_worker.guard.modes import MOST_FOLLOWED
 
 if TYPE_CHECKING:
     from vinecache_worker.courier import Courier
@@ -34,7 +35,7 @@ class Watch:
         self._sound = True
         self._begun = False
         self._linked = False
-        self._following = False
+        self._followable = False  # A tree whose modes may not be followed yet.
         self._sole_user: str | None = None
 
     def enter(self, user: str, shared: Shared, courier: "Courier") -> bool:
@@ -74,7 +75,8 @@ class Watch:
         elif stat.S_ISDIR(mode):
             self.lasting = True  # What it should hold cannot be learned again.
             directories = Directories(self.path)
-            self._files = hold_all(directories.survey(), courier.executables(shared.entry))
+            self._files = hold_all(paths := directories.survey(), courier.executables(shared.entry))
+            self._followable = len(paths) <= MOST_FOLLOWED
             self.directories = directories
         elif stat.S_ISREG(mode):
             courier.verify(shared.entry)
@@ -83,11 +85,15 @@ class Watch:
             ]
 
     def follow_modes(self) -> None:
+        """In the background: it takes a while, and so may a check that has the lock."""
+        if self._followable:
+            self._followable = False
+            threading.Thread(target=self._follow_modes).start()
+
+    def _follow_modes(self) -> None:
         with self._lock:
-            if not self._following and self._files:
-                self._following = True
-                for files in self._files:
-                    files.follow_modes()
+            for files in self._files:
+                files.follow_modes()
 
     def spared(self, user: str) -> bool:
         """Whether nothing was done to it, but by a task that had it to itself."""
