@@ -109,6 +109,25 @@ def test_dask_graphs(cluster):
             assert run.m.cache_stats.task_hits == hits
 
 
+@pytest.mark.parametrize("mode", ["tasks", "function-calls"])
+def test_a_dask_graph_is_reused_by_another_process(tmp_path, mode):
+    script = f"""
+import dask, pathlib, tempfile
+from tests.support.cluster import Cluster, vine
+delayed = dask.delayed(pure=True)
+total = delayed(sum)([delayed(pow)(n, 2) for n in range(6)])
+folder = pathlib.Path(tempfile.mkdtemp(dir={str(tmp_path)!r}))
+with Cluster(folder).run(kind=vine.DaskVine, memoize=True) as run:
+    options = dict(progress_disable=True, task_mode={mode!r})
+    print(total.compute(scheduler=run.m.get, **options), run.m.cache_stats.task_hits)
+"""
+    for seed, hits in (("1", 0), ("2", 7)):
+        environment = {**os.environ, "PYTHONHASHSEED": seed, "PYTHONPATH": str(ROOT)}
+        command = [sys.executable, "-c", script]
+        printed = subprocess.check_output(command, env=environment, cwd=tmp_path, text=True)
+        assert printed.splitlines()[-1] == f"55 {hits}"
+
+
 def test_a_factory_starts_our_workers(cluster, catalog):
     with cluster.manager() as manager:
         factory = vine.Factory(manager=manager)

@@ -23,15 +23,33 @@ def with_cache(executor: Any) -> Any:
     return type("DaskVine", (executor, Manager), members)
 
 
+class _InOrder:
+    """A graph that gives a vertex's arguments in the same order in every process."""
+
+    def __init__(self, graph: Any) -> None:
+        self.graph = graph
+        self.get_result = graph.get_result
+
+    def get_dependencies(self, key: object) -> list[object]:
+        return sorted(self.graph.get_dependencies(key), key=repr)
+
+    def get_children(self, key: object) -> list[object]:
+        return sorted(self.graph.get_children(key), key=repr)
+
+
 def _ours(theirs: Any) -> type:
     # It mounts each argument under a random name, which no later run could match.
     numbers = itertools.count()
-    start = rebound(theirs.__init__, uuid4=lambda: f"argument-{next(numbers)}")
+    start = rebound(
+        theirs.__init__,
+        uuid4=lambda: f"argument-{next(numbers)}",
+        id=lambda in_order: id(in_order.graph),  # It names the graph's library.
+    )
 
-    def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
+    def initialise(self: Any, manager: Any, graph: Any, *args: Any, **kwargs: Any) -> None:
         nonlocal numbers
         numbers = itertools.count()
-        start(self, *args, **kwargs)
+        start(self, manager, _InOrder(graph), *args, **kwargs)
 
     return type(theirs.__name__, (recording_subclass(theirs),), {"__init__": initialise})
 
