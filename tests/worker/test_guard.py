@@ -115,6 +115,20 @@ def test_a_task_whose_guard_was_killed_runs_again(cluster, tmp_path, caplog):
     assert not caplog.text
 
 
+def test_a_task_ends_when_all_of_its_workers_processes_were_killed(cluster, tmp_path):
+    shell, go = tmp_path / "shell", tmp_path / "go"
+    with cluster.run() as run:
+        command = f"echo $$ > {shell}.new; mv {shell}.new {shell}; {wait_for(go)}"
+        run.submit(run.task(command, {"in": run.m.declare_buffer("clean", cache=True)}))
+        run.until(shell.exists)
+        [supervisor] = children_of(run.workers[0].pid)
+        family = run.workers[0].pid, supervisor, *children_of(supervisor)
+        for number, pid in itertools.product((signal.SIGSTOP, signal.SIGKILL), family):
+            os.kill(pid, number)  # All stop first, so that none cleans up after another.
+        go.touch()
+        assert eventually(lambda: not Path(f"/proc/{int(shell.read_text())}/cwd").exists())
+
+
 def test_a_task_may_exit_with_the_guards_status(cluster, tmp_path, caplog):
     runs = tmp_path / "runs"
     with cluster.run() as run:

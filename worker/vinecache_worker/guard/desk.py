@@ -24,6 +24,7 @@ _STALE_SECONDS = 20  # For a claim whose shell was killed before it rang.
 _MOST_REPORTED = 400  # So that an answer fits into its FIFO.
 
 # Each `return` has a status: in a trap, bash would give that from before the trap.
+# FIFOs are opened both ways first, since otherwise that would wait for a guard that has died.
 _FUNCTIONS = f"""vinecache_name=${{PWD##*/}}
 read -r vinecache_guard < "$vinecache_desk/pid"
 vinecache_vouched() {{
@@ -49,21 +50,32 @@ vinecache_check() {{
         vinecache_ask "since $vinecache_guard" "$2"
     fi
 }}
-vinecache_ask() {{
-    vinecache_try=0 vinecache_answer=
-    set -C
+vinecache_claim() {{
+    until test -e "/proc/$vinecache_guard/cwd"; do
+        test -e "/proc/$vinecache_launcher/cwd" || return 1
+        command -p sleep 0.01
+        read -r vinecache_guard < "$vinecache_desk/pid"
+    done
+    vinecache_try=0
     until vinecache_slot=$((($$ + vinecache_try) % {_SLOTS}))
         {{ true > "$vinecache_desk/$vinecache_slot"; }} 2> /dev/null
     do
-        test $((vinecache_try += 1)) -lt {_SLOTS * 1000} || {{ vinecache_slot=; break; }}
+        test $((vinecache_try += 1)) -lt {_SLOTS * 1000} || return 1
         test $((vinecache_try % {_SLOTS})) != 0 || command -p sleep 0.05
     done
+    return 0
+}}
+vinecache_ask() {{
+    vinecache_answer=
+    set -C
+    vinecache_claim || vinecache_slot=
     set +C
-    test -z "$vinecache_slot" || {{
+    test -z "$vinecache_slot" || {{ {{
+        exec > /dev/null
         test -z "$2" || printf %s "$2" >> "$vinecache_desk/$vinecache_slot" || set -- void
-        echo "$vinecache_slot $vinecache_name $1" >> "$vinecache_desk/bell"
+        echo "$vinecache_slot $vinecache_name $1" 1<> "$vinecache_desk/bell"
         read -r vinecache_answer
-    }} < "$vinecache_desk/$vinecache_slot.answer"
+    }} < "$vinecache_desk/$vinecache_slot.answer"; }} 1<> "$vinecache_desk/$vinecache_slot.answer"
     test "$vinecache_answer" = "$vinecache_name" && return 0
     printf '%s\\n' "{REPORT}${{vinecache_answer#"$vinecache_name"}}" > {STDOUT}
     return 1
@@ -97,12 +109,13 @@ class Desk:
         self.folder = folder
 
     def create(self) -> str:
-        """Gives the shell's side. Until the guard listens, a shell waits for it."""
+        """Gives the shell's side. While this process lives, a shell waits for a guard."""
         os.mkdir(self.folder)
         for name in ("bell", *(f"{slot}.answer" for slot in range(_SLOTS))):
             os.mkfifo(f"{self.folder}/{name}")
         self._write_pid("none")
-        return f"vinecache_desk={shlex.quote(self.folder)} {_FUNCTIONS}"
+        folder = shlex.quote(self.folder)
+        return f"vinecache_desk={folder} vinecache_launcher={os.getpid()} {_FUNCTIONS}"
 
     def announce_tree(self, entry: str) -> None:
         """The guard can then take its leases while the worker links the tree into a sandbox."""
@@ -117,7 +130,6 @@ class Desk:
         remove(vouchers := f"{self.folder}/vouchers")
         os.mkdir(vouchers)
         os.chdir(vouchers)
-        self._write_pid(str(os.getpid()))
 
     def _write_pid(self, guard: str) -> None:
         with open(draft := f"{self.folder}/draft", "w") as stream:
@@ -127,6 +139,7 @@ class Desk:
     def requests(self) -> Iterator[Request]:
         answers = {str(slot): self._open(f"{slot}.answer") for slot in range(_SLOTS)}
         with open(self._open("bell"), errors="replace") as bell:
+            self._write_pid(str(os.getpid()))
             for line in bell:
                 slot, sandbox, *words = line.split()
                 if slot not in answers:
