@@ -124,6 +124,8 @@ def test_a_change_by_a_call_reaches_no_other_call_or_task(stock, tmp_path, caplo
         writer = call(f"{DAMAGE.format('$DATA')}; {DAMAGE}; {SEEN}".format("data"), data=file)
         assert run.finish(writer).output == "dirty\n"
         assert run.finish(call(LOOK.format("data"), data=file)).output == "clean\n"
+    with stock.run() as run:
+        file = run.m.declare_file(tmp_path / "in", cache="forever")
         assert run.see(file, LOOK.format("in")) == "clean\n"
     assert not caplog.text
 
@@ -141,7 +143,7 @@ def test_a_directory_that_a_call_makes_arrives_exactly(stock, tmp_path):
 
 
 @pytest.mark.parametrize("reader", ["task", "call", "library"])
-def test_a_file_that_was_damaged_between_runs_is_found(stock, tmp_path, reader):
+def test_a_file_that_was_damaged_between_runs_is_found(stock, tmp_path, caplog, reader):
     path = write(tmp_path / "in", "clean\n")
     with stock.run() as run:
         run.see(run.m.declare_file(path, cache="forever"))
@@ -154,11 +156,16 @@ def test_a_file_that_was_damaged_between_runs_is_found(stock, tmp_path, reader):
             assert run.see(file) == "clean\n"
             return
         library = shell_library(run, init_command="DATA=$PWD/in")
-        reading = call("cat $DATA") if reader == "library" else call("cat data", data=file)
-        if reader == "library":
-            library.add_input(file, "in")
+        if reader == "call":
+            run.m.install_library(library)
+            assert run.finish(call("cat data", data=file)).output == "clean\n"
+            return
+        library.add_input(file, "in")
         run.m.install_library(library)
-        assert run.finish(reading).output == "clean\n"
+        run.submit(reading := call("cat $DATA"))
+        # Not until it is done: a busy stock worker can hang when it ends the old library.
+        run.until(lambda: caplog.text or reading.state == "DONE")
+        assert "was changed on a worker" in caplog.text
 
 
 @pytest.mark.parametrize("copying", [True, False])

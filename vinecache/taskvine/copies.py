@@ -31,22 +31,23 @@ _RELINK = (
 )
 _FAIL = '{ echo "vinecache: could not copy the input $f"; exit 1; }'
 
+Input = tuple[Mount, Source]
 
-def add_copying(
-    script: Script, shared: Sequence[tuple[Mount, Source]], shell: bool, copy_on_stock: bool
-) -> None:
+
+def add_copying(script: Script, shared: Sequence[Input], shell: bool, copy_on_stock: bool) -> None:
     """`shell` is False for a call, whose command is the name of a function."""
     targets = _chmod_targets(script.command) if shell else []
     writable, chmodded, unguarded, others = [], [], [], []
-    for mount, source in shared:
+    for one in shared:
+        mount, source = one
         if source.production and not source.production.guardable:
-            unguarded.append(mount)
+            unguarded.append(one)
         elif source.borrowed and shell and not _is_linked(mount):
-            writable.append(mount)
+            writable.append(one)
         elif _is_among(mount.name, targets):
-            chmodded.append(mount)
+            chmodded.append(one)
         else:
-            others.append(mount)
+            others.append(one)
     if writable or chmodded or unguarded:
         script.on_ours += _copy(writable, small=True, writable=True)
         script.on_ours += _copy(chmodded, small=True) + _copy(unguarded)
@@ -77,11 +78,12 @@ def _is_linked(mount: Mount) -> bool:
     return bool(mount.flags & cvine.VINE_MOUNT_SYMLINK)
 
 
-def _copy(mounts: list[Mount], small: bool = False, writable: bool = False) -> list[str]:
+def _copy(inputs: list[Input], small: bool = False, writable: bool = False) -> list[str]:
     """With `small`, what is large stays shared. A link to a tree stays a link."""
-    if not mounts:
+    if not (mounts := [mount for mount, source in inputs if not (small and is_large(source))]):
         return []
-    tests, loops = [_IS_SMALL] * small, []
+    must_measure = small and not all(source.size for _, source in inputs)
+    tests, loops = [_IS_SMALL] * must_measure, []
     if plain := [one.name for one in mounts if not _is_linked(one)]:
         steps = [f'cp -RPp "$f" {RAW}', *[f"chmod -R u+w {RAW}"] * writable, _SWAP]
         if "." in plain:

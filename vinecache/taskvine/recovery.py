@@ -115,6 +115,8 @@ class Recovery:
             self._investigate(job, missing or fallible, len(fallible) - len(missing))
         elif limit is not None and job.patience > limit:
             self._dispatcher.fail(job, "its worker gave it back", "forsaken")
+        elif fallible:
+            self._unbench()  # TaskVine sends peers for a pushed file before it has arrived.
 
     def found_spoiled_input(self, job: Job, returned: Any) -> bool:
         """Whether the task's guard ended it. If so, it is to run again, on a private copy."""
