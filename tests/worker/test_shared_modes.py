@@ -41,7 +41,7 @@ def test_a_right_that_was_taken_away_is_back_for_the_next_task(cluster, mode):
         assert run.see(tool, "find in -perm -500") == "in\n"
 
 
-@pytest.mark.parametrize(("files", "pause"), [(0, 0), (3, 0), (600, 1.5)])
+@pytest.mark.parametrize(("files", "pause"), [(0, 0), (3, 0), (600, 2)])
 def test_a_chmod_that_is_undone_reaches_no_task_that_runs_meanwhile(
     cluster, tmp_path, files, pause
 ):

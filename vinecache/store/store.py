@@ -129,6 +129,25 @@ class Store:
                 pending += [entry.value for entry in entries if entry.kind is Kind.DIRECTORY]
         return Tree(content, listings, size, files)
 
+    def executables(self, name: Cachename, path: str) -> set[str]:
+        """The files that are executable once it is materialised at `path`."""
+        content = self._used(name).content
+        found = {path} if content.executable else set()
+        pending = [(path, bytes.fromhex(content.hex))] if content.kind == "dir" else []
+        while pending:
+            folder, digest = pending.pop()
+            if (data := self.listing(content.basis, digest)) is None:
+                raise Missing(name)
+            plain = Kind.FILE
+            for member, kind, value in [
+                e for e in decode(data, content.basis) if e[1] is not plain
+            ]:
+                if kind is Kind.DIRECTORY:
+                    pending.append((f"{folder}/{os.fsdecode(member)}", value))
+                elif kind is Kind.EXECUTABLE:
+                    found.add(f"{folder}/{os.fsdecode(member)}")
+        return found
+
     def materialise(
         self, name: Cachename, destination: StrPath, private: bool, just_fetched: bool = False
     ) -> None:

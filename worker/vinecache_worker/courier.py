@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from vinecache.errors import ChangedError, TransientError, VinecacheError, one_line
-from vinecache.naming.listing import Kind
 from vinecache.naming.names import Cachename
 from vinecache.service.protocol import Crowded
 from vinecache.service.wire import Entry, Level, Ticket, parse_source_url, read_ticket
@@ -145,12 +144,7 @@ class Courier:
             return {path} if entry.name.executable else set()
         for store in self._run.stores.values():
             with contextlib.suppress(Missing):
-                if (content := store.resolve(entry.name)) and content.kind == "file":
-                    return {path} if content.executable else set()
-                if content:
-                    members = store.tree(entry.name).walk()
-                    found = (where for where, one in members if one.kind is Kind.EXECUTABLE)
-                    return {f"{path}/{os.fsdecode(where)}" for where in found}
+                return store.executables(entry.name, path)
         return None
 
     def _content_of(self, entry: Entry) -> Cachename | None:

@@ -9,7 +9,7 @@ from vinecache_worker.guard import leases
 
 _FEW = 500  # Files. Without room for their leases, looking at each is cheaper than a process.
 _WORTH_A_HELPER = 8000  # Files. They take as long to lease as a helper takes to start.
-_FOLLOW = b"+"
+_FOLLOW, _THOROUGH = b"+", b"!"
 
 
 class Holder:
@@ -31,8 +31,8 @@ class Holder:
     def follow_modes(self) -> None:
         self._tell(_FOLLOW)
 
-    def intact(self) -> bool:
-        self._tell(b"?")
+    def intact(self, thorough: bool) -> bool:
+        self._tell(_THOROUGH if thorough else b"?")
         return bool(next(self._answers, False))
 
     def close(self) -> None:
@@ -48,7 +48,7 @@ def hold(paths: list[str], executables: set[str] | None, questions: int) -> Iter
         if message == _FOLLOW:
             files.follow_modes()
         else:
-            yield files.intact()
+            yield files.intact(message == _THOROUGH)
     files.close()
 
 
@@ -62,7 +62,7 @@ def hold_all(paths: list[str], executables: set[str] | None) -> list[Holder | le
     try:
         for start in range(0, len(paths), share):
             if len(holders) >= at_once:
-                holders[-at_once].intact()  # It answers once it has its leases.
+                holders[-at_once].intact(thorough=False)  # It answers once it has its leases.
             holders.append(Holder(paths[start : start + share], executables))
     except OSError:
         for holder in holders:

@@ -180,7 +180,7 @@ class Files:
                 self._sound = False
             self._release(descriptor)
 
-    def intact(self) -> bool:
+    def intact(self, thorough: bool = True) -> bool:
         """Whether they have been as they should be all along."""
         with self._lock:
             for path, file in list(self._unleased.items()):
@@ -190,7 +190,7 @@ class Files:
                         os.utime(path)  # No store may hand it out again.
                 elif path in self._opened and not file.is_open:
                     self._lease_again(file)
-            return self._sound and self._modes.intact(self._descriptors)
+            return self._sound and self._modes.intact(self._descriptors, thorough)
 
     def _lease_again(self, file: Unleased) -> None:
         with contextlib.suppress(OSError):

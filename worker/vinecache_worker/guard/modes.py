@@ -43,15 +43,15 @@ class Modes:
         return any(mode & stat.S_IXUSR for _, mode in self._found.values())
 
     def follow(self) -> None:
-        """Until then, every check looks at every file."""
+        """Until then, every thorough check looks at every file."""
         if self._watches is None:
             self._watches = _follower.add(self, list(self._found))
             self._followed = len(self._watches) == len(self._found)
 
-    def intact(self, descriptors: Mapping[str, int]) -> bool:
-        """Those that are open are quicker to look at."""
+    def intact(self, descriptors: Mapping[str, int], thorough: bool) -> bool:
+        """If not `thorough`, it goes by events alone. Open files are quicker to look at."""
         losses = _follower.catch_up() if self._followed else -1
-        if not self._followed or losses != self._losses_seen:
+        if thorough and (not self._followed or losses != self._losses_seen):
             for path, (_, mode) in self._found.items():
                 descriptor = descriptors.get(path)
                 if descriptor is None or os.fstat(descriptor).st_mode != mode:

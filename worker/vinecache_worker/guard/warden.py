@@ -13,6 +13,7 @@ from vinecache_worker.guard.watch import Watch, inode_at
 from vinecache_worker.workspace import Workspace
 
 _IDLE_SECONDS = 60  # Then a file's descriptor is given back.
+_BRIEF_SECONDS = 0.5  # For one task that is as short, looking once costs less than following.
 
 
 class _Task(NamedTuple):
@@ -87,7 +88,8 @@ class Warden:
         for watch in done:
             watch.close()
         for watch in used:
-            watch.follow_modes()
+            if watch.last_used < time.monotonic() - _BRIEF_SECONDS:
+                watch.follow_modes()
 
     def take_last_look(self) -> None:
         """Before trees go back to the store: a task that was killed has had no check."""

@@ -35,6 +35,7 @@ class Watch:
         self._sound = True
         self._begun = False
         self._linked = False
+        self._checks = 0
         self._followable = False  # A tree whose modes may not be followed yet.
         self._sole_user: str | None = None
 
@@ -55,7 +56,8 @@ class Watch:
                     self._sole_user = user
             except (OSError, VinecacheError):
                 self._sound = False
-            if not self._intact():
+            self.last_used = time.monotonic()
+            if not self._intact(thorough=not self.directories):  # A tree is, after the task.
                 return False
             self._vouch(shared)
             return True
@@ -99,11 +101,14 @@ class Watch:
         """Whether nothing was done to it, but by a task that had it to itself."""
         self.last_used = time.monotonic()
         with self._lock:
-            return self._sole_user == user or self._intact()
+            self._checks += 1
+            if self._checks > 1:
+                self.follow_modes()
+            return self._sole_user == user or self._intact(thorough=True)
 
-    def _intact(self) -> bool:
+    def _intact(self, thorough: bool) -> bool:
         # Each is asked, since each breaks the seals of what it finds changed.
-        answers = [files.intact() for files in self._files]
+        answers = [files.intact(thorough) for files in self._files]
         if self.directories:
             answers.append(self.directories.intact())
         replaced = self._linked and inode_at(self.path) != self.inode
