@@ -31,8 +31,10 @@ class Holder:
     def follow_modes(self) -> None:
         self._tell(_FOLLOW)
 
-    def intact(self, thorough: bool) -> bool:
+    def ask(self, thorough: bool) -> None:
         self._tell(_THOROUGH if thorough else b"?")
+
+    def answer(self) -> bool:
         return bool(next(self._answers, False))
 
     def close(self) -> None:
@@ -52,6 +54,15 @@ def hold(paths: list[str], executables: set[str] | None, questions: int) -> Iter
     files.close()
 
 
+def all_intact(parts: list[Holder | leases.Files], thorough: bool) -> bool:
+    """Each is asked, since each breaks the seals of what it finds changed. Helpers look at once."""
+    for part in parts:
+        if isinstance(part, Holder):
+            part.ask(thorough)
+    answers = [one.answer() if isinstance(one, Holder) else one.intact(thorough) for one in parts]
+    return all(answers)
+
+
 def hold_all(paths: list[str], executables: set[str] | None) -> list[Holder | leases.Files]:
     fits = len(paths) <= _WORTH_A_HELPER and leases.has_room_to_spare(len(paths))
     if fits or len(paths) <= min(_FEW, leases.capacity()):
@@ -62,7 +73,9 @@ def hold_all(paths: list[str], executables: set[str] | None) -> list[Holder | le
     try:
         for start in range(0, len(paths), share):
             if len(holders) >= at_once:
-                holders[-at_once].intact(thorough=False)  # It answers once it has its leases.
+                all_intact(
+                    [holders[-at_once]], thorough=False
+                )  # It answers once it has its leases.
             holders.append(Holder(paths[start : start + share], executables))
     except OSError:
         for holder in holders:

@@ -10,7 +10,7 @@ from vinecache.errors import VinecacheError
 from vinecache.service.orders import Shared
 from vinecache_worker.guard import leases
 from vinecache_worker.guard.directories import Directories
-from vinecache_worker.guard.holders import Holder, hold_all
+from vinecache_worker.guard.holders import Holder, all_intact, hold_all
 from vinecache_worker.guard.modes import MOST_FOLLOWED
 
 if TYPE_CHECKING:
@@ -107,8 +107,7 @@ class Watch:
             return self._sole_user == user or self._intact(thorough=True)
 
     def _intact(self, thorough: bool) -> bool:
-        # Each is asked, since each breaks the seals of what it finds changed.
-        answers = [files.intact(thorough) for files in self._files]
+        answers = [all_intact(self._files, thorough)]
         if self.directories:
             answers.append(self.directories.intact())
         replaced = self._linked and inode_at(self.path) != self.inode
