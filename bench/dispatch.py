@@ -14,6 +14,7 @@ from bench.harness import Row, medians
 SIDES = {
     "ours": ("vinecache.taskvine", "vinecache-worker"),
     "stock": ("ndcctools.taskvine", "vine_worker"),
+    "pushed": ("vinecache.taskvine", "vine_worker"),
 }
 
 
@@ -107,10 +108,14 @@ def run(scratch):
         ("FunctionCalls", function_call, 500),
     ]:
         sides = {
-            side: lambda s=side, m=make, c=count: in_new_process(scratch, s, m, c) for side in SIDES
+            side: functools.partial(in_new_process, scratch, side, make, count)
+            for side in SIDES
+            if side != "pushed" or make in (shared_input, function_call)
         }
         took = medians(sides, rounds=7)
         note = f"{count / took['ours']:.0f} a second"
+        if "pushed" in took:
+            note += f"; ours on a stock worker {took['pushed']:.2f} s"
         yield Row(f"{count:,} {work}", took["ours"], "stock", took["stock"], 0.9, note)
 
     few, many = (in_new_process(scratch, "ours", no_op, count) for count in (10_000, 100_000))
