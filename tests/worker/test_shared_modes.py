@@ -41,16 +41,14 @@ def test_a_right_that_was_taken_away_is_back_for_the_next_task(cluster, mode):
         assert run.see(tool, "find in -perm -500") == "in\n"
 
 
-@pytest.mark.parametrize(("files", "pause"), [(0, 0), (3, 0), (600, 2)])
-def test_a_chmod_that_is_undone_reaches_no_task_that_runs_meanwhile(
-    cluster, tmp_path, files, pause
-):
+@pytest.mark.parametrize("files", [0, 3, 600])
+def test_a_chmod_that_is_undone_reaches_no_task_that_runs_meanwhile(cluster, tmp_path, files):
     started, changed, read, done = (tmp_path / step for step in "1234")
     for number in range(files):
         write(tmp_path / "in" / str(number), f"{number}")
     path = "in/0" if files else write(tmp_path / "in", "file").name
     reading = f"touch {started}; {wait_for(changed)}; {PLAIN.format(path)}; touch {read}"
-    changing = f"sleep {pause}; {CHMOD.format('+x', path)}; touch {changed}; {wait_for(read)}"
+    changing = f"{CHMOD.format('+x', path)}; touch {changed}; {wait_for(read)}"
     with cluster.run() as run:
         inputs = {"in": run.m.declare_file(tmp_path / "in", cache=True)}
         run.submit(reader := run.task(f"{reading}; {wait_for(done)}", inputs))

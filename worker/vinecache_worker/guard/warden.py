@@ -89,7 +89,7 @@ class Warden:
             watch.close()
         for watch in used:
             if watch.last_used < time.monotonic() - _BRIEF_SECONDS:
-                watch.follow_modes()
+                watch.follow_modes_soon()
 
     def take_last_look(self) -> None:
         """Before trees go back to the store: a task that was killed has had no check."""

@@ -35,7 +35,7 @@ class Watch:
         self._sound = True
         self._begun = False
         self._linked = False
-        self._checks = 0
+        self._entered = self._checked = False
         self._followable = False  # A tree whose modes may not be followed yet.
         self._sole_user: str | None = None
 
@@ -56,6 +56,9 @@ class Watch:
                     self._sole_user = user
             except (OSError, VinecacheError):
                 self._sound = False
+            if self._entered:
+                self._follow_modes()
+            self._entered |= user != shared.entry  # A tree that is only expected has no task yet.
             self.last_used = time.monotonic()
             if not self._intact(thorough=not self.directories):  # A tree is, after the task.
                 return False
@@ -86,14 +89,19 @@ class Watch:
                 leases.Files([self.path], courier.executables(shared.entry), sealed=True)
             ]
 
-    def follow_modes(self) -> None:
+    def follow_modes_soon(self) -> None:
         """In the background: it takes a while, and so may a check that has the lock."""
+
+        def follow() -> None:
+            with self._lock:
+                self._follow_modes()
+
         if self._followable:
-            self._followable = False
-            threading.Thread(target=self._follow_modes).start()
+            threading.Thread(target=follow).start()
 
     def _follow_modes(self) -> None:
-        with self._lock:
+        if self._followable:
+            self._followable = False
             for files in self._files:
                 files.follow_modes()
 
@@ -101,9 +109,9 @@ class Watch:
         """Whether nothing was done to it, but by a task that had it to itself."""
         self.last_used = time.monotonic()
         with self._lock:
-            self._checks += 1
-            if self._checks > 1:
-                self.follow_modes()
+            if self._checked:  # For each call of a library.
+                self._follow_modes()
+            self._checked = True
             return self._sole_user == user or self._intact(thorough=True)
 
     def _intact(self, thorough: bool) -> bool:
