@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.calls import call, shell_library
+from tests.support.cluster import OURS, STOCK
 from tests.support.content import SURVEY, awkward_tree, bulky, survey, write
 from tests.support.scribbling import BACKDATED, FORCE, SEEN, on, wait_for
 
@@ -57,7 +58,9 @@ def test_a_wrong_copy_from_a_peer_reaches_no_call(cluster, tmp_path):
     assert seen.read_text() == "clean\n"
 
 
-def test_a_directory_that_a_call_makes_arrives_exactly(cluster, tmp_path, caplog):
+@pytest.mark.parametrize("program", [OURS, STOCK])
+def test_a_directory_that_a_call_makes_arrives_exactly(cluster, tmp_path, caplog, program):
+    cluster.program = program
     top = awkward_tree(tmp_path / "tree")
     with cluster.run(workers=2) as run:
         run.m.install_library(on("node", shell_library(run)))

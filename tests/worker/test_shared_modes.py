@@ -57,6 +57,23 @@ def test_a_chmod_that_is_undone_reaches_no_task_that_runs_meanwhile(cluster, tmp
         assert reader.std_output == "plain\n"
 
 
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_chmod_from_before_a_tree_is_followed_is_found(cluster, tmp_path, linked):
+    changed, read, done = (tmp_path / step for step in "123")
+    for number in range(600):
+        write(tmp_path / "tree" / str(number), f"{number}")
+    with cluster.run() as run:
+        tree = run.m.declare_file(tmp_path / "tree", cache=True)
+        changing = f"{CHMOD.format('+x', 'in/0')}; touch {changed}; {wait_for(read)}"
+        changer = run.task(f"{changing}; $c -x in/0; touch {done}")
+        reader = run.task(f"{PLAIN.format('in/0')}; touch {read}; {wait_for(done)}")
+        for task in (changer, reader):
+            task.add_input(tree, "in", mount_symlink=linked)
+        run.submit(changer)
+        run.until(changed.exists)
+        assert run.finish(reader).std_output == "plain\n"
+
+
 def test_a_chmod_reaches_no_worker_that_was_seeded_before(cluster, tmp_path):
     for number in range(600):  # So many that the first task is over before they are followed.
         write(tmp_path / "tree" / str(number), f"{number}")

@@ -117,6 +117,7 @@ class Files:
     def follow_modes(self) -> None:
         with self._lock:
             self._modes.follow()
+            self._modes.intact(self._descriptors, thorough=True)  # For what was done before.
 
     def _on_chmod(self) -> None:
         with self._lock:

@@ -58,9 +58,10 @@ class Watch:
                 self._sound = False
             if self._entered:
                 self._follow_modes()
+            thorough = self._entered or not self.directories  # A tree's first task has it fresh.
             self._entered |= user != shared.entry  # A tree that is only expected has no task yet.
             self.last_used = time.monotonic()
-            if not self._intact(thorough=not self.directories):  # A tree is, after the task.
+            if not self._intact(thorough):
                 return False
             self._vouch(shared)
             return True
