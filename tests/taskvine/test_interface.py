@@ -112,20 +112,22 @@ def test_dask_graphs(cluster):
 @pytest.mark.parametrize("mode", ["tasks", "function-calls"])
 def test_a_dask_graph_is_reused_by_another_process(tmp_path, mode):
     script = f"""
-import dask, pathlib, tempfile
+import dask, dask.bag, pathlib, tempfile
 from tests.support.cluster import Cluster, vine
 delayed = dask.delayed(pure=True)
 total = delayed(sum)([delayed(pow)(n, 2) for n in range(6)])
 folder = pathlib.Path(tempfile.mkdtemp(dir={str(tmp_path)!r}))
 with Cluster(folder).run(kind=vine.DaskVine, memoize=True) as run:
     options = dict(progress_disable=True, task_mode={mode!r})
-    print(total.compute(scheduler=run.m.get, **options), run.m.cache_stats.task_hits)
+    bag = dask.bag.from_sequence(range(6), npartitions=3).map(abs).sum()
+    values = [graph.compute(scheduler=run.m.get, **options) for graph in (total, bag)]
+    print(*values, run.m.cache_stats.task_misses)
 """
-    for seed, hits in (("1", 0), ("2", 7)):
+    for seed, misses in (("1", 11), ("2", 0)):
         environment = {**os.environ, "PYTHONHASHSEED": seed, "PYTHONPATH": str(ROOT)}
         command = [sys.executable, "-c", script]
         printed = subprocess.check_output(command, env=environment, cwd=tmp_path, text=True)
-        assert printed.splitlines()[-1] == f"55 {hits}"
+        assert printed.splitlines()[-1] == f"55 15 {misses}"
 
 
 def test_a_factory_starts_our_workers(cluster, catalog):

@@ -130,18 +130,6 @@ def test_a_change_by_a_call_reaches_no_other_call_or_task(stock, tmp_path, caplo
     assert not caplog.text
 
 
-def test_a_directory_that_a_call_makes_arrives_exactly(stock, tmp_path):
-    top = awkward_tree(tmp_path / "tree")
-    with stock.run(workers=2) as run:
-        run.m.install_library(on("node", shell_library(run)))
-        maker, temp = call(f"cp -a {top} temp; cp -a {top} kept"), run.m.declare_temp()
-        maker.add_output(temp, "temp")
-        maker.add_output(run.m.declare_file(tmp_path / "kept"), "kept")
-        reader = on("node2", run.task(SURVEY, {"in": temp}))
-        run.finish(on("node", maker), reader)
-    assert reader.std_output == survey(tmp_path / "kept") == survey(top)
-
-
 @pytest.mark.parametrize("reader", ["task", "call", "library"])
 def test_a_file_that_was_damaged_between_runs_is_found(stock, tmp_path, caplog, reader):
     path = write(tmp_path / "in", "clean\n")

@@ -82,7 +82,8 @@ def _copy(inputs: list[Input], small: bool = False, writable: bool = False) -> l
     """With `small`, what is large stays shared. A link to a tree stays a link."""
     if not (mounts := [mount for mount, source in inputs if not (small and is_large(source))]):
         return []
-    must_measure = small and not all(source.size for _, source in inputs)
+    # Other inputs may be mounted inside a tree.
+    must_measure = small and any(source.tree or not source.size for _, source in inputs)
     tests, loops = [_IS_SMALL] * must_measure, []
     if plain := [one.name for one in mounts if not _is_linked(one)]:
         steps = [f'cp -RPp "$f" {RAW}', *[f"chmod -R u+w {RAW}"] * writable, _SWAP]

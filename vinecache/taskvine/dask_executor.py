@@ -19,8 +19,26 @@ def with_cache(executor: Any) -> Any:
         tasks = {
             kind: _ours(getattr(module, kind)) for kind in ("PythonTaskDask", "FunctionCallDask")
         }
-        members["_enqueue_dask_calls"] = rebound(enqueue, **tasks)
+        members["_enqueue_dask_calls"] = _without_aliases(rebound(enqueue, **tasks))
     return type("DaskVine", (executor, Manager), members)
+
+
+def _without_aliases(enqueue: Any) -> Any:
+    """TaskVine resolves an alias and also runs it, and then all that follows runs again.
+
+    Which of the two results a task gets depends on timing, so no later run would match.
+    """
+
+    def enqueue_others(self: Any, graph: Any, tag: str, ready: Any, *args: Any) -> None:
+        if isinstance(ready, dict) and not self.prune_depth:  # Pruning counts on each to run.
+            ready = {
+                key: vertex
+                for key, vertex in ready.items()
+                if not (graph.aliasp(vertex) and graph.has_result(key))
+            }
+        enqueue(self, graph, tag, ready, *args)
+
+    return enqueue_others
 
 
 class _InOrder:
