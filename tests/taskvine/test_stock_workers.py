@@ -121,7 +121,7 @@ def test_a_change_by_a_call_reaches_no_other_call_or_task(stock, tmp_path, caplo
         library.set_memory(100)
         library.set_disk(100)
         run.m.install_library(library)
-        writer = call(f"{DAMAGE.format('$DATA')}; {DAMAGE}; {SEEN}".format("data"), data=file)
+        writer = call(f"{FORCE.format('$DATA')}; {DAMAGE}; {SEEN}".format("data"), data=file)
         assert run.finish(writer).output == "dirty\n"
         assert run.finish(call(LOOK.format("data"), data=file)).output == "clean\n"
     with stock.run() as run:
