@@ -38,7 +38,7 @@ def test_a_right_that_was_taken_away_is_back_for_the_next_task(cluster, mode):
     with cluster.run() as run:
         tool = run.m.declare_buffer("tool", cache=True)
         run.finish(run.task(f"{CHMOD.format(mode, 'in')}; kill -9 $$", {"in": tool}))
-        assert run.see(tool, "find in -perm -500") == "in\n"
+        assert run.see(tool, "test -x in && cat in") == "tool"
 
 
 @pytest.mark.parametrize("files", [0, 3, 600])
@@ -53,7 +53,7 @@ def test_a_chmod_that_is_undone_reaches_no_task_that_runs_meanwhile(cluster, tmp
         inputs = {"in": run.m.declare_file(tmp_path / "in", cache=True)}
         run.submit(reader := run.task(f"{reading}; {wait_for(done)}", inputs))
         run.until(started.exists)
-        run.finish(run.task(f"{changing}; $c -x {path}; touch {done}", inputs))
+        run.finish(run.task(f"{changing}; sleep 0.3; $c -x {path}; touch {done}", inputs))
         assert reader.std_output == "plain\n"
 
 
