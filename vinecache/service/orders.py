@@ -60,8 +60,10 @@ class Orders(NamedTuple):
     def __str__(self) -> str:
         """Words that a shell leaves as they are. Only an input's has text before its colon."""
         outputs = [f":{_word(name)}:{temp:d}" for name, temp in self.outputs.items()]
-        scripts = f"::{_word(self.copying)}:{_word(self.packing)}"
-        return " ".join([*map(str, self.inputs), *outputs, *[scripts] * (scripts != ":::")])
+        words = [*map(str, self.inputs), *outputs]
+        if self.copying or self.packing:
+            words.append(f"::{_word(self.copying)}:{_word(self.packing)}")
+        return " ".join(words)
 
     @classmethod
     def parse(cls, text: str) -> "Orders":

@@ -138,10 +138,7 @@ class Store:
             folder, digest = pending.pop()
             if (data := self.listing(content.basis, digest)) is None:
                 raise Missing(name)
-            plain = Kind.FILE
-            for member, kind, value in [
-                e for e in decode(data, content.basis) if e[1] is not plain
-            ]:
+            for member, kind, value in decode(data, content.basis):
                 if kind is Kind.DIRECTORY:
                     pending.append((f"{folder}/{os.fsdecode(member)}", value))
                 elif kind is Kind.EXECUTABLE:

@@ -72,10 +72,8 @@ def hold_all(paths: list[str], executables: set[str] | None) -> list[Holder | le
     holders: list[Holder | leases.Files] = []
     try:
         for start in range(0, len(paths), share):
-            if len(holders) >= at_once:
-                all_intact(
-                    [holders[-at_once]], thorough=False
-                )  # It answers once it has its leases.
+            if len(holders) >= at_once:  # A holder answers once it has its leases.
+                all_intact([holders[-at_once]], thorough=False)
             holders.append(Holder(paths[start : start + share], executables))
     except OSError:
         for holder in holders:
