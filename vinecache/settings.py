@@ -29,9 +29,18 @@ def node_dir() -> str:
     return os.path.abspath(chosen)
 
 
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no")
+
+
 def forced() -> bool:
     """Whether work is to run again although its result is on record."""
-    return os.environ.get("VINECACHE_FORCE", "").lower() not in ("", "0", "false", "no")
+    return _is_on("VINECACHE_FORCE")
+
+
+def shares_unwatched() -> bool:
+    """Whether a worker's tasks share even those files that its guard cannot watch."""
+    return _is_on("VINECACHE_SHARE_UNWATCHED")
 
 
 def is_shared(folder: str) -> bool:
@@ -50,12 +59,3 @@ def private_dir(path: str) -> str:
     if info.st_mode & 0o077:
         os.chmod(path, 0o700)
     return path
-
-
-def share_of_watches() -> int:
-    """The limit is for all of a user's programs together, so we leave them a quarter."""
-    try:
-        with open("/proc/sys/fs/inotify/max_user_watches") as stream:
-            return int(stream.read()) * 3 // 4
-    except OSError:
-        return 0

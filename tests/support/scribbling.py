@@ -1,11 +1,18 @@
 """Ways in which a task changes a read-only file whose first line is "clean". `{0}` is its path."""
 
+import os
 import sys
+from pathlib import Path
 
 import vinecache.taskvine as vine
 from tests.support.content import bulky, write
+from tests.support.procs import children_of
 
-FORCE = "chmod u+w {0} && echo dirt > {0}"
+CHMOD = "$(echo chmod) {} {}"  # Hidden from the manager, as in a script.
+PLAIN = "test -x {} || echo plain"
+# Root does without, so that nothing but the write gives it away.
+ALLOW = f"(test -w {{0}} || {CHMOD.format('u+w', '{0}')})"
+FORCE = f"{ALLOW} && echo dirt > {{0}}"
 SEEN = "head -n 1 {0}"
 _OVERWRITE = "printf dirty | dd of={0} conv=notrunc 2> /dev/null"
 _MAP = (
@@ -16,13 +23,13 @@ _MAP = (
 
 def covering_up(change):
     """The size, mode and mtime end as they were."""
-    before = "cp -p {0} $TMPDIR/before && chmod u+w {0}"
-    return " && ".join([before, change, "chmod u-w {0} && touch -r $TMPDIR/before {0}"])
+    after = CHMOD.format("u-w", "{0}"), "touch -r $TMPDIR/before {0}"
+    return " && ".join(["cp -p {0} $TMPDIR/before", ALLOW, change, *after])
 
 
 BACKDATED = covering_up(_OVERWRITE)
 WRITES = {"plain": FORCE, "backdated": BACKDATED, "mapped and backdated": covering_up(_MAP)}
-UNDO = "chmod u+w {0} && cp -p $TMPDIR/before {0}"
+UNDO = f"{ALLOW} && cp -p $TMPDIR/before {{0}}"
 
 
 def wait_for(path):
@@ -32,6 +39,25 @@ def wait_for(path):
 def on(node, task):
     task.add_feature(node)
     return task
+
+
+def guard_of(worker):
+    """The launcher's child that listens at the desk."""
+    [supervisor] = children_of(worker.pid)
+    for pid in children_of(supervisor):
+        if any(name.endswith("/guard/bell") for name in open_files(pid)):
+            return pid
+    return None
+
+
+def open_files(pid):
+    return [os.path.realpath(path) for path in Path(f"/proc/{pid}/fd").glob("*")]
+
+
+def numbered_files(folder, count):
+    for number in range(count):
+        write(folder / str(number), f"{number}")
+    return folder
 
 
 def shared_inputs(run, folder):

@@ -13,6 +13,7 @@ from tests.support.cluster import STOCK, Run
 from tests.support.disks import Link, Program, build, other_file_system, overwrite, small_disk
 from tests.support.origin import Page, ScriptedOrigin
 from tests.support.procs import eventually
+from tests.support.scribbling import FORCE
 from vinecache import Cachename, Namer
 from vinecache.service.wire import Entry, Level, Ticket
 from vinecache.store.fsck import fsck
@@ -49,7 +50,7 @@ def test_what_tasks_did_to_an_input_does_not_reach_the_next_manager(cluster, tmp
     with cluster.worker(port := first.port):
         with first:
             run = Run(first, [])
-            vandal = run.task("touch in/added && chmod u+w in/data && echo x >> in/data")
+            vandal = run.task(f"touch in/added && {FORCE.format('in/data')}")
             vandal.add_input(forever(run, tree), "in", mount_symlink=True)
             assert run.finish(vandal).successful()
         with cluster.manager(port=port) as second:

@@ -16,7 +16,16 @@ from tests.support.calls import call, shell_library
 from tests.support.cluster import OURS, STOCK
 from tests.support.content import write
 from tests.support.procs import children_of, eventually
-from tests.support.scribbling import BACKDATED, FORCE, SEEN, UNDO, WRITES, wait_for
+from tests.support.scribbling import (
+    BACKDATED,
+    FORCE,
+    SEEN,
+    UNDO,
+    WRITES,
+    guard_of,
+    open_files,
+    wait_for,
+)
 from vinecache.service.orders import (
     EXIT_SPOILED,
     Fingerprint,
@@ -26,7 +35,7 @@ from vinecache.service.orders import (
     note_of,
 )
 from vinecache_worker.guard import leases
-from vinecache_worker.guard.events import events
+from vinecache_worker.guard.fanotify import Fanotify
 
 NAMES = st.binary(min_size=1).map(os.fsdecode)
 FINGERPRINTS = st.builds(Fingerprint, st.binary().map(bytes.hex), st.booleans(), st.integers(0))
@@ -55,19 +64,6 @@ def test_a_fingerprint_holds_what_cksum_prints(size):
     assert Fingerprint.of(io.BytesIO(data), False).cksum == int(printed.split()[0])
 
 
-def guard_of(worker):
-    """The launcher's child that listens at the desk."""
-    [supervisor] = children_of(worker.pid)
-    for pid in children_of(supervisor):
-        if any(name.endswith("/guard/bell") for name in open_files(pid)):
-            return pid
-    return None
-
-
-def open_files(pid):
-    return [os.path.realpath(path) for path in Path(f"/proc/{pid}/fd").glob("*")]
-
-
 @pytest.mark.parametrize(
     ("scribble", "watched"),
     [*itertools.product(WRITES.values(), (True, False)), (f"{BACKDATED}; {UNDO}", True)],
@@ -75,14 +71,14 @@ def open_files(pid):
 )
 def test_a_file_without_a_lease_is_guarded_too(tmp_path, monkeypatch, scribble, watched):
     if not watched:
-        monkeypatch.setattr(events, "watch", lambda path, mask: None)
+        monkeypatch.setattr(Fanotify, "mark", lambda *_: False)
     path = write(tmp_path / "file", "clean\n")
     files = leases.Files([str(path)], None, sealed=False)
     os.link(path, tmp_path / "link")
-    assert files.intact()
+    assert files.look() == (True, 0)
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
     subprocess.run(scribble.format("link"), shell=True, check=True, cwd=tmp_path, env=environment)
-    assert not files.intact()
+    assert not files.look()[0]
 
 
 def test_a_tree_may_have_more_files_than_a_process_has_descriptors(cluster, tmp_path):

@@ -10,6 +10,7 @@ import vinecache.taskvine as vine
 from tests.support.content import bulky, write
 from tests.support.origin import Page, ScriptedOrigin
 from tests.support.scribbling import (
+    ALLOW,
     BACKDATED,
     FORCE,
     SEEN,
@@ -42,7 +43,7 @@ def test_a_forced_write_reaches_no_later_task_or_run(cluster, tmp_path, caplog, 
 
 
 def test_a_copy_of_one_cached_file_over_another_is_found(cluster, tmp_path):
-    for command, seen in (("chmod u+w a; cp -p b a; ", "two"), ("", "one")):
+    for command, seen in ((f"{ALLOW.format('a')}; cp -p b a; ", "two"), ("", "one")):
         with cluster.run(min_cache="forever") as run:
             inputs = {
                 name: run.m.declare_file(write(tmp_path / name, bulky(label)), cache=True)
@@ -217,7 +218,7 @@ def test_bytecode_and_opening_for_writing_cost_no_second_run(cluster, tmp_path, 
     runs = tmp_path / "runs"
     write(tmp_path / "tree" / "package" / "module.py", "print('clean')")
     command = (
-        f"echo >> {runs}; chmod u+w in/package/module.py && true <> in/package/module.py && "
+        f"echo >> {runs}; true 2> /dev/null <> in/package/module.py; "  # Only root may.
         f"cd in && {sys.executable} -ES -c 'import package.module' && ls package"
     )
     with cluster.run() as run:

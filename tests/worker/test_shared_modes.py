@@ -1,18 +1,25 @@
 """No task's result rests on a mode that another task gave to a shared input."""
 
 import os
+import signal
+from contextlib import ExitStack
 
 import pytest
 
 from tests.support.calls import call, shell_library
 from tests.support.content import bulky, write
-from tests.support.procs import eventually
-from tests.support.scribbling import on, shared_inputs, wait_for
-from vinecache_worker.guard import inotify, leases
+from tests.support.procs import children_of, eventually
+from tests.support.scribbling import (
+    CHMOD,
+    PLAIN,
+    guard_of,
+    numbered_files,
+    on,
+    shared_inputs,
+    wait_for,
+)
 
-# By a variable, as a script would hide it from the manager.
-CHMOD = "c=chmod; $c {} {}"
-PLAIN = "test -x {} || echo plain"
+MANY = 1100  # Files. Such a tree is watched apart from all else.
 
 
 @pytest.mark.parametrize("how", ["pull", "push", "link"])
@@ -41,31 +48,67 @@ def test_a_right_that_was_taken_away_is_back_for_the_next_task(cluster, mode):
         assert run.see(tool, "test -x in && cat in") == "tool"
 
 
-@pytest.mark.parametrize("files", [0, 3, 600])
-def test_a_chmod_that_is_undone_reaches_no_task_that_runs_meanwhile(cluster, tmp_path, files):
-    started, changed, read, done = (tmp_path / step for step in "1234")
-    for number in range(files):
-        write(tmp_path / "in" / str(number), f"{number}")
-    path = "in/0" if files else write(tmp_path / "in", "file").name
-    reading = f"touch {started}; {wait_for(changed)}; {PLAIN.format(path)}; touch {read}"
-    changing = f"{CHMOD.format('+x', path)}; touch {changed}; {wait_for(read)}"
+@pytest.mark.parametrize(
+    ("files", "changers_worker"), [(0, "a"), (20, "a"), (MANY, "a"), (0, "b"), (MANY, "b")]
+)
+def test_a_chmod_that_is_undone_before_any_guard_wakes_reaches_no_other_task(
+    cluster, tmp_path, files, changers_worker
+):
+    reading, changing, go, changed, read, done = (tmp_path / step for step in "123456")
+    numbered_files(tmp_path / "in", files)
+    path = "in/0" if files else write(tmp_path / "in", bulky("file")).name
+    reader = f"touch {reading}; {wait_for(changed)}; {PLAIN.format(path)}; touch {read}"
+    changer = f"ln {path} link; touch {changing}; {wait_for(go)}; {CHMOD.format('+x', 'link')}"
+    changer += f"; touch {changed}; {wait_for(read)}; {CHMOD.format('-x', 'link')}; touch {done}"
+    with cluster.run(workers=0) as run, ExitStack() as stack:
+        workers = [
+            stack.enter_context(cluster.worker(run.m.port, "--feature", name))
+            for name in {"a", changers_worker}
+        ]
+        inputs = {"in": run.m.declare_file(tmp_path / "in", cache="forever")}
+        run.finish(on("a", run.task("true", inputs)))
+        run.submit(task := on("a", run.task(f"{reader}; {wait_for(done)}", inputs)))
+        run.submit(on(changers_worker, run.task(changer, inputs)))
+        run.until(lambda: reading.exists() and changing.exists())
+        guards = list(map(guard_of, workers))
+        guards += [holder for guard in guards for holder in children_of(guard)]
+        for guard in guards:
+            os.kill(guard, signal.SIGSTOP)
+        go.touch()
+        undone = eventually(done.exists)
+        for guard in guards:
+            os.kill(guard, signal.SIGCONT)
+        run.drain()
+    assert (undone, task.std_output) == (True, "plain\n")
+
+
+def test_a_chmod_that_changes_nothing_leaves_the_node_its_copy(cluster, tmp_path, caplog):
+    path = write(tmp_path / "in", bulky("clean"))
     with cluster.run() as run:
-        inputs = {"in": run.m.declare_file(tmp_path / "in", cache=True)}
-        run.submit(reader := run.task(f"{reading}; {wait_for(done)}", inputs))
-        run.until(started.exists)
-        run.finish(run.task(f"{changing}; sleep 0.3; $c -x {path}; touch {done}", inputs))
-        assert reader.std_output == "plain\n"
+        run.see(run.m.declare_file(path, cache="forever"), CHMOD.format("u+r", "in"))
+    assert "chmod" in caplog.text
+    with cluster.run() as run:
+        assert run.see(run.m.declare_file(path, cache="forever"), PLAIN.format("in")) == "plain\n"
+        assert run.m.cache_stats.bytes_served < 1000
+
+
+def test_a_chmod_of_a_temp_by_its_only_user_does_not_concern_the_next(cluster, caplog):
+    with cluster.run() as run:
+        temp = run.m.declare_temp()
+        run.submit(run.task("echo made > out", outputs={"out": temp}))
+        run.see(temp, CHMOD.format("u+r", "in"))
+        run.finish(*(tasks := [run.task("sleep 0.1; cat in", {"in": temp}) for _ in range(2)]))
+    assert ([task.std_output for task in tasks], caplog.text) == (["made\n"] * 2, "")
 
 
 @pytest.mark.parametrize("linked", [False, True])
-def test_a_chmod_from_before_a_tree_is_followed_is_found(cluster, tmp_path, linked):
+def test_a_chmod_from_before_a_task_starts_is_found(cluster, tmp_path, linked):
     changed, read, done = (tmp_path / step for step in "123")
-    for number in range(600):
-        write(tmp_path / "tree" / str(number), f"{number}")
+    numbered_files(tmp_path / "tree", MANY)
     with cluster.run() as run:
         tree = run.m.declare_file(tmp_path / "tree", cache=True)
         changing = f"{CHMOD.format('+x', 'in/0')}; touch {changed}; {wait_for(read)}"
-        changer = run.task(f"{changing}; $c -x in/0; touch {done}")
+        changer = run.task(f"{changing}; {CHMOD.format('-x', 'in/0')}; touch {done}")
         reader = run.task(f"{PLAIN.format('in/0')}; touch {read}; {wait_for(done)}")
         for task in (changer, reader):
             task.add_input(tree, "in", mount_symlink=linked)
@@ -75,8 +118,7 @@ def test_a_chmod_from_before_a_tree_is_followed_is_found(cluster, tmp_path, link
 
 
 def test_a_chmod_reaches_no_worker_that_was_seeded_before(cluster, tmp_path):
-    for number in range(600):  # So many that the first task is over before they are followed.
-        write(tmp_path / "tree" / str(number), f"{number}")
+    numbered_files(tmp_path / "tree", 20)
     with cluster.run() as run:
         run.see(run.m.declare_file(tmp_path / "tree", cache="forever"), "true")
     with cluster.run() as run:
@@ -137,7 +179,7 @@ def test_a_chmod_of_a_linked_directory_reaches_no_later_task(cluster, tmp_path):
         "chmod u+x to* tree/tool && ./tool",
         "chmod -R +x . && ./tool",
         "chmod 600 ready && sh ready",
-        "c=chmod; $c 755 ready && $c 644 tool && ./ready",
+        "chmod u+w,g-r ready && ./ready",
     ],
 )
 def test_the_usual_ways_to_make_a_tool_executable_cost_no_second_run(
@@ -154,18 +196,3 @@ def test_the_usual_ways_to_make_a_tool_executable_cost_no_second_run(
         assert run.see(inputs["tool"], PLAIN.format("in")) == "plain\n"
         assert run.see(inputs["tree"], PLAIN.format("in/tool")) == "plain\n"
     assert (runs.read_text(), caplog.text) == ("\n", "")
-
-
-@pytest.mark.parametrize("trouble", ["no watches", "overflow"])
-def test_a_chmod_is_found_when_inotify_fails(tmp_path, monkeypatch, trouble):
-    if trouble == "no watches":
-        monkeypatch.setattr(inotify.Inotify, "watch", lambda *_: None)
-    path = write(tmp_path / "file", "")
-    files = leases.Files([str(path)], None, sealed=False)
-    assert files.intact()
-    pending = inotify.Inotify.pending
-    lost = lambda self: [(inotify.LOST, 0) for _ in pending(self)]  # noqa: E731
-    monkeypatch.setattr(inotify.Inotify, "pending", lost)
-    os.chmod(path, 0o700)
-    assert eventually(lambda: not files.intact())
-    files.close()

@@ -18,13 +18,21 @@ from vinecache.naming.index import Index
 from vinecache.naming.local import SOCKET, is_own, runtime_dir, view_of
 from vinecache.naming.scan import sweep
 from vinecache.naming.watched import WatchedScan
-from vinecache.settings import share_of_watches
 
 log = logging.getLogger("vinecache")
 
 _QUIET = 0.2  # Seconds without an edit, after which edits are hashed in the background.
 _BUSY = 0.5  # How long a request waits for the background before its client is left to sweep.
 _RETRY = 5.0
+
+
+def _share_of_watches() -> int:
+    """The limit is for all of a user's programs together, so we leave them a quarter."""
+    try:
+        with open("/proc/sys/fs/inotify/max_user_watches") as stream:
+            return int(stream.read()) * 3 // 4
+    except OSError:
+        return 0
 
 
 class _Stopped(Exception):
@@ -148,7 +156,7 @@ class LocalNaming:
 
     def __init__(self, cache_dir: str, most_watches: int | None = None) -> None:
         self._cache_dir = cache_dir
-        self._most_watches = share_of_watches() if most_watches is None else most_watches
+        self._most_watches = _share_of_watches() if most_watches is None else most_watches
         self._index = Index(cache_dir)
         self._watches: dict[bytes, Watch] = {}
         self._lock = threading.Lock()

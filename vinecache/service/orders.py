@@ -9,6 +9,7 @@ from vinecache.naming.algorithms import new_hasher
 NOTES = ".vinecache-notes"  # In the sandbox. It can bring the orders, and takes fingerprints back.
 STDOUT = ".taskvine.stdout"  # A failed check replaces it with the report, and the entries at fault.
 CALLS, RESULTS = ".vinecache-calls", ".vinecache-results"  # FIFOs in a library's sandbox.
+COPIES = "temp/vinecache-copies"  # In the workspace: those of linked trees, by sandbox.
 REPORT = "vinecache: shared inputs were changed on the worker:"
 EXIT_SPOILED = 199
 FINGERPRINT = "xxh128"

@@ -87,7 +87,7 @@ def copy_out(source: AnyPath, destination: AnyPath, name: Cachename, private: bo
         mode = (0o777 if name.executable else 0o666) if private else 0o600
         descriptor = os.open(destination, CREATE, mode)
         try:
-            _copy_with_holes(stream.fileno(), descriptor)
+            copy_with_holes(stream.fileno(), descriptor)
             if not private:
                 seal(descriptor, name.executable)
         finally:
@@ -97,7 +97,7 @@ def copy_out(source: AnyPath, destination: AnyPath, name: Cachename, private: bo
             raise Missing(name)
 
 
-def _copy_with_holes(source: int, destination: int) -> None:
+def copy_with_holes(source: int, destination: int) -> None:
     info = os.fstat(source)
     start, end = 0, info.st_size
     sparse = info.st_blocks * 512 + _CHUNK < info.st_size

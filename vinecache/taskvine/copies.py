@@ -8,12 +8,13 @@ from shlex import quote
 
 from ndcctools.taskvine import cvine
 
+from vinecache.service.orders import COPIES
 from vinecache.taskvine.plan import Mount
 from vinecache.taskvine.scripts import RAW, SYSTEM_TOOLS, Script
 from vinecache.taskvine.sources import Source
 
 LARGE_BYTES = 64 << 20
-_CHMOD = re.compile(r"\bchmod +(?:-\w+ +)*(?:[ugoa]*\+[rw]*x\w*|[0-7]+) ([^;&|\n]*)")
+_CHMOD = re.compile(r"\bchmod ([^;&|\n]*)")
 _EVERYTHING = "./* ./.[!.]* ./..?*"  # For a tree that was mounted as the sandbox itself.
 _IS_INPUT = (
     'case $f in ./.taskvine*|./.vinecache-*) false;; *) test -e "$f" && test ! -L "$f"; esac'
@@ -21,7 +22,7 @@ _IS_INPUT = (
 _IS_SMALL = f'set -- $(du -Hsk "$f") && test "$1" -le {LARGE_BYTES >> 10}'
 _SWAP = f'{{ test ! -d "$f" || rm -rf "$f"; }} && mv -f {RAW} "$f"'
 # A linked tree takes none of a task's disk, so its copy lies outside, until a later task clears it.
-_COPIES = '"${PWD%/*}/temp/vinecache-copies"'
+_COPIES = f'"${{PWD%/*}}/{COPIES}"'
 _CLEAR = f'for d in {_COPIES}/*; do test -e "../${{d##*/}}" || rm -rf "$d"; done 2> /dev/null'
 _RELINK = (
     f'n=0; while d={_COPIES}/${{PWD##*/}}/$((n += 1)); test -e "$d"; do :; done; '
@@ -37,22 +38,21 @@ Input = tuple[Mount, Source]
 def add_copying(script: Script, shared: Sequence[Input], shell: bool, copy_on_stock: bool) -> None:
     """`shell` is False for a call, whose command is the name of a function."""
     targets = _chmod_targets(script.command) if shell else []
-    writable, chmodded, unguarded, others = [], [], [], []
+    writable, private, others = [], [], []
     for one in shared:
         mount, source = one
         if source.production and not source.production.guardable:
-            unguarded.append(one)
+            private.append(one)
         elif source.borrowed and shell and not _is_linked(mount):
             writable.append(one)
         elif _is_among(mount.name, targets):
-            chmodded.append(one)
+            private.append(one)
         else:
             others.append(one)
-    if writable or chmodded or unguarded:
-        script.on_ours += _copy(writable, small=True, writable=True)
-        script.on_ours += _copy(chmodded, small=True) + _copy(unguarded)
+    if writable or private:
+        script.on_ours += _copy(writable, small=True, writable=True) + _copy(private)
     if copy_on_stock:
-        script.on_stock += _copy(writable, writable=True) + _copy(chmodded + unguarded + others)
+        script.on_stock += _copy(writable, writable=True) + _copy(private + others)
     else:
         script.on_stock += _copy(writable, small=True, writable=True)
 
@@ -65,13 +65,12 @@ def is_large(source: Source) -> bool:
 def _chmod_targets(command: str) -> list[str]:
     """A guess that saves a second run: the guard finds whatever it misses."""
     words = " ".join(_CHMOD.findall(command)).split()
-    return [os.path.normpath(word.strip("'\"")) for word in words]
+    targets = [os.path.normpath(word.strip("'\"")) for word in words]
+    return ["*" if one == "." and "-R" in words else one for one in targets]
 
 
 def _is_among(name: str, targets: list[str]) -> bool:
-    return any(
-        one == "." or fnmatchcase(name, one) or one.startswith(f"{name}/") for one in targets
-    )
+    return any(fnmatchcase(name, one) or one.startswith(f"{name}/") for one in targets)
 
 
 def _is_linked(mount: Mount) -> bool:

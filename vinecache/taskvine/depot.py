@@ -152,7 +152,8 @@ class Depot:
             remedy = " It is made again."
         self._explain(
             f"{label} was changed on a worker.{remedy} The tasks that had it run "
-            "again, each with its own copy. A task should write only to inputs that are uncached"
+            "again, each with its own copy. A task should write to, chmod or touch only inputs "
+            "that are uncached"
         )
 
     def _deliver(self, source: Source, pull: bool) -> Delivery:

@@ -4,9 +4,8 @@ It claims a slot by creating its file, opens the slot's FIFO, and rings a bell. 
 FIFO for its answer, and at once frees the slot with a new one. An answer that does not name the
 task's own sandbox, or none, fails the check.
 
-It need not ask about files that have vouchers: links, in the guard's working directory, to the
-descriptors of their leases. A voucher is withdrawn before a writer is let in, and dies with the
-guard. Its name ends in x if the file is executable.
+At its start it need not ask about files that have vouchers: links, in the guard's working
+directory, to the descriptors of their leases. A voucher dies with the guard.
 """
 
 import contextlib
@@ -28,26 +27,22 @@ _MOST_REPORTED = 400  # So that an answer fits into its FIFO.
 _FUNCTIONS = f"""vinecache_name=${{PWD##*/}}
 read -r vinecache_guard < "$vinecache_desk/pid"
 vinecache_vouched() {{
-    test -n "$2" || return 1
-    for vinecache_e in $2; do
-        case $1$vinecache_e in start:*) continue; esac
+    for vinecache_e in $1; do
+        case $vinecache_e in :*) continue; esac
         vinecache_f=../cache/${{vinecache_e%%:*}}
-        test ! -x "$vinecache_f" || vinecache_e=${{vinecache_e}}x
-        test -r "$vinecache_f" || return 1
         test "/proc/$vinecache_guard/cwd/$vinecache_e" -ef "$vinecache_f" || return 1
     done
+    return 0
 }}
 vinecache_check() {{
     unset IFS
-    if vinecache_vouched "$@"; then
-        test "$1" = end || vinecache_unseen=1
-        return 0
-    elif test "$1" = start; then
-        vinecache_unseen= && vinecache_ask start "$2"
-    elif test -z "$vinecache_unseen"; then
-        vinecache_ask end
+    if test "$1" = end; then
+        vinecache_ask "$vinecache_end" "$vinecache_untold"
+    elif vinecache_vouched "$2"; then
+        vinecache_end="since $vinecache_guard" vinecache_untold=$2
     else
-        vinecache_ask "since $vinecache_guard" "$2"
+        vinecache_end=end vinecache_untold=
+        vinecache_ask start "$2"
     fi
 }}
 vinecache_claim() {{

@@ -5,7 +5,8 @@ import os
 from typing import NamedTuple
 
 from vinecache.naming.stamps import storage_of, wait_out
-from vinecache_worker.guard.events import IN_DIRECTORY, events
+from vinecache_worker.guard.events import Tally
+from vinecache_worker.guard.fanotify import ATTRIBUTES, RELISTED
 
 _BYTECODE = "__pycache__"  # Python adds these to any environment, and checks what it finds there.
 
@@ -26,8 +27,8 @@ class Directories:
     def __init__(self, top: str) -> None:
         self._top = top
         self._listed: dict[str, _Listed] = {}
-        self._exposed = False
-        self._events: int | None = None  # Their count at the last look, if all are watched.
+        self._tally: Tally | None = None  # From when they are exposed.
+        self._events = -1  # Their count at the last look.
         self._sound = True
 
     def survey(self) -> list[str]:
@@ -46,17 +47,15 @@ class Directories:
 
     def expose(self) -> None:
         """Before a task gets the tree as a link. Until then nothing can reach them."""
-        if not self._exposed:
-            self._exposed = True
+        if not self._tally:
+            self._tally = Tally(self._listed, RELISTED | ATTRIBUTES)
             self._wait_out(max(listed.ctime for listed in self._listed.values()))
-            if all(events.watch(path, IN_DIRECTORY) is not None for path in self._listed):
-                self._events = -1
 
     def _wait_out(self, ctime: int) -> None:
         wait_out(ctime, storage_of(os.fsencode(self._top)), patience=2)
 
     def intact(self) -> bool:
-        if self._exposed and self._sound and self._may_have_changed():
+        if self._tally and self._sound and self._may_have_changed(self._tally):
             try:
                 self._sound = all(map(self._unchanged, self._listed))
             except OSError:
@@ -66,11 +65,9 @@ class Directories:
                 os.utime(self._top)  # The store will lay the tree out anew.
         return self._sound
 
-    def _may_have_changed(self) -> bool:
-        if self._events is None:
-            return True
-        before, self._events = self._events, events.in_directories()
-        return self._events != before
+    def _may_have_changed(self, tally: Tally) -> bool:
+        before, self._events = self._events, tally.count()
+        return self._events != before or not tally.complete
 
     def _unchanged(self, path: str) -> bool:
         before, ctime = self._listed[path], os.lstat(path).st_ctime_ns
@@ -79,3 +76,7 @@ class Directories:
         self._wait_out(ctime)
         now = self._listed[path] = _list(path)[0]
         return now.entries == before.entries and now.has_bytecode and not before.has_bytecode
+
+    def close(self) -> None:
+        if self._tally:
+            self._tally.close(self._listed)

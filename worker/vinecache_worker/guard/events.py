@@ -1,36 +1,118 @@
-"""Counts of inotify events. They are read when asked for, so none is ever late."""
+"""Counts of what happens to files. The kernel is asked each time, so none is ever late."""
 
+import os
+import select
 import threading
+import time
 from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 
-from vinecache_worker.guard.inotify import ATTRIBUTES, CLOSED, LOST, RELISTED, WRITTEN, Inotify
+from vinecache.naming.stamps import READ
+from vinecache_worker.guard.fanotify import LOST, Fanotify, handle_of
 
-IN_DIRECTORY = RELISTED | ATTRIBUTES
+File = int | str  # A descriptor or a path.
+
+_MANY = 1000  # Files. The events for their links could fill the queue, which holds 16,384.
+_GATHER_SECONDS = 0.01
 
 
-class Events:
-    def __init__(self) -> None:
+def _descriptors(files: Iterable[File]) -> Iterator[int]:
+    """-1 for a file that cannot be opened."""
+    for file in files:
+        if isinstance(file, int):
+            yield file
+            continue
+        try:
+            descriptor = os.open(file, READ | os.O_NOFOLLOW)
+        except OSError:
+            yield -1
+            continue
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+class Tally:
+    """The events of these kinds for some files. Unless it is `complete`, it hears nothing."""
+
+    def __init__(self, files: Collection[File], kinds: int) -> None:
+        self.masks: Counter[int] = Counter()
+        self._handles: set[bytes] = set()
         self._lock = threading.Lock()
-        self._inotify = Inotify()
-        self.watch = self._inotify.watch
-        self._counts: Counter[tuple[int, bool]] = Counter()  # By watch, and whether it is a close.
-        self._in_directories = 0
+        self._own = Fanotify(names_files=False) if len(files) > _MANY else None
+        self.complete = all(self._add(one, kinds) for one in _descriptors(files))
+        if not self.complete:
+            self.close(files)
 
-    def of_file(self, watch: int) -> tuple[int, int]:
-        """Its writes, and the writers that have closed it. Lost events count as such closes."""
-        self.read()
-        return self._counts[watch, False], self._counts[watch, True] + self._counts[LOST, False]
+    def _add(self, descriptor: int, kinds: int) -> bool:
+        if self._own:
+            return self._own.mark(descriptor, kinds)
+        if handle := _common.add(self, descriptor, kinds):
+            self._handles.add(handle)
+        return handle is not None
 
-    def in_directories(self) -> int:
-        self.read()
-        return self._in_directories
+    def count(self, kinds: int = -1) -> int:
+        """It grows with each such event, and when some may have been lost."""
+        with self._lock if self._own else _common.lock:
+            if self._own:
+                self.masks.update(mask for _, mask in self._own.pending())
+            else:
+                _common.read()
+            return sum(times for mask, times in self.masks.items() if mask & (kinds | LOST))
+
+    def close(self, files: Iterable[File]) -> None:
+        """Marks are limited, and only those of `files` can be given back."""
+        with self._lock:
+            if self._own:
+                self._own.close()
+            elif self._handles:
+                _common.remove(self, self._handles, files)
+                self._handles = set()
+
+
+class _Common:
+    """The group for all of this process's small tallies, since a user may have only 128."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._group: Fanotify | None = None
+        self._tallies: dict[bytes, set[Tally]] = {}  # Equal files can be one inode.
+
+    def add(self, tally: Tally, descriptor: int, kinds: int) -> bytes | None:
+        handle = handle_of(descriptor)
+        with self.lock:
+            if self._group is None and (group := Fanotify(names_files=True)).descriptor >= 0:
+                self._group = group
+                threading.Thread(target=self._listen, args=(group,), daemon=True).start()
+            if not (handle and self._group and self._group.mark(descriptor, kinds)):
+                return None
+            self._tallies.setdefault(handle, set()).add(tally)
+        return handle
+
+    def remove(self, tally: Tally, handles: set[bytes], files: Iterable[File]) -> None:
+        with self.lock:
+            for handle in handles:
+                self._tallies[handle].remove(tally)
+                if not self._tallies[handle]:
+                    del self._tallies[handle]
+            for descriptor in _descriptors(files):
+                if self._group and handle_of(descriptor) in handles - self._tallies.keys():
+                    self._group.unmark(descriptor)
 
     def read(self) -> None:
-        with self._lock:
-            for watch, mask in self._inotify.pending():
-                self._in_directories += bool(mask & IN_DIRECTORY) or watch == LOST
-                if mask & (WRITTEN | CLOSED) or watch == LOST:
-                    self._counts[watch, bool(mask & CLOSED)] += 1
+        for handle, mask in self._group.pending() if self._group else ():
+            concerned = self._tallies.get(handle, ())
+            for tally in set().union(*self._tallies.values()) if mask & LOST else concerned:
+                tally.masks[mask] += 1
+
+    def _listen(self, group: Fanotify) -> None:
+        poll = select.poll()
+        poll.register(group.descriptor, select.POLLIN)
+        while poll.poll():
+            with self.lock:
+                self.read()
+            time.sleep(_GATHER_SECONDS)
 
 
-events = Events()
+_common = _Common()

@@ -9,7 +9,6 @@ from vinecache_worker.guard import leases
 
 _FEW = 500  # Files. Without room for their leases, looking at each is cheaper than a process.
 _WORTH_A_HELPER = 8000  # Files. They take as long to lease as a helper takes to start.
-_FOLLOW, _THOROUGH = b"+", b"!"
 
 
 class Holder:
@@ -23,44 +22,46 @@ class Holder:
         finally:
             os.close(questions)
         self._answers = iter(self._helper)
+        self._unwatched: dict[int, leases.Original] | None = None
 
-    def _tell(self, message: bytes) -> None:
+    def unwatched(self) -> dict[int, leases.Original]:
+        """Waits until it has its leases."""
+        if self._unwatched is None:
+            self._unwatched = next(self._answers, {})
+        return self._unwatched
+
+    def ask(self) -> None:
+        self.unwatched()
         with contextlib.suppress(BrokenPipeError):
-            os.write(self._questions, message)
+            os.write(self._questions, b"?")
 
-    def follow_modes(self) -> None:
-        self._tell(_FOLLOW)
-
-    def ask(self, thorough: bool) -> None:
-        self._tell(_THOROUGH if thorough else b"?")
-
-    def answer(self) -> bool:
-        return bool(next(self._answers, False))
+    def look(self) -> leases.Verdict:
+        """After `ask`."""
+        return next(self._answers, (False, 0))
 
     def close(self) -> None:
         os.close(self._questions)
         with self._helper:
+            self.unwatched()
             next(self._answers, None)
 
 
-def hold(paths: list[str], executables: set[str] | None, questions: int) -> Iterator[bool]:
+def hold(paths: list[str], executables: set[str] | None, questions: int) -> Iterator[object]:
     leases.listen()
     files = leases.Files(paths, executables, sealed=True)
-    while message := os.read(questions, 1):
-        if message == _FOLLOW:
-            files.follow_modes()
-        else:
-            yield files.intact(message == _THOROUGH)
+    yield files.unwatched()
+    while os.read(questions, 1):
+        yield files.look()
     files.close()
 
 
-def all_intact(parts: list[Holder | leases.Files], thorough: bool) -> bool:
+def look_at_all(parts: list[Holder | leases.Files]) -> leases.Verdict:
     """Each is asked, since each breaks the seals of what it finds changed. Helpers look at once."""
     for part in parts:
         if isinstance(part, Holder):
-            part.ask(thorough)
-    answers = [one.answer() if isinstance(one, Holder) else one.intact(thorough) for one in parts]
-    return all(answers)
+            part.ask()
+    verdicts = [part.look() for part in parts]
+    return all(sound for sound, _ in verdicts), sum(stirs for _, stirs in verdicts)
 
 
 def hold_all(paths: list[str], executables: set[str] | None) -> list[Holder | leases.Files]:
@@ -72,8 +73,8 @@ def hold_all(paths: list[str], executables: set[str] | None) -> list[Holder | le
     holders: list[Holder | leases.Files] = []
     try:
         for start in range(0, len(paths), share):
-            if len(holders) >= at_once:  # A holder answers once it has its leases.
-                all_intact([holders[-at_once]], thorough=False)
+            if len(holders) >= at_once:
+                holders[-at_once].unwatched()
             holders.append(Holder(paths[start : start + share], executables))
     except OSError:
         for holder in holders:

@@ -24,8 +24,10 @@ from vinecache_worker.guard.unleased import Unleased, fingerprint_of
 _BREAK = int(signal.SIGRTMIN)  # Unlike SIGIO, it is queued, and says which lease.
 _SPARE_DESCRIPTORS = 512
 _MOST_LEASES = 60_000
-_FOLLOWED_AT_ONCE = 500  # Files. For more, one task is often over before their watches are set.
 _leases: dict[int, tuple["Files", str]] = {}  # All of this process's, by descriptor.
+
+Original = tuple[int, str]  # A file's mode, and its fingerprint if it has no lease.
+Verdict = tuple[bool, int]  # Whether files are sound, and `Modes.stirs`.
 
 
 def listen() -> None:
@@ -85,7 +87,7 @@ class Files:
         self._opened: set[str] = set()  # Those that had a lease, and can have one again.
         self._sound = True
         self._voucher: str | None = None
-        self._modes = Modes(self._on_chmod)
+        self._modes = Modes(())
         with self._lock:
             try:
                 for path in paths:
@@ -94,12 +96,11 @@ class Files:
                 self._sound = self._begin_sound(paths, executables, sealed)
             except (OSError, VinecacheError):
                 self._sound = False
-        if len(paths) <= _FOLLOWED_AT_ONCE:
-            self.follow_modes()
 
     def _begin_sound(
         self, paths: list[str], executables: Container[str] | None, sealed: bool
     ) -> bool:
+        self._modes = Modes([self._descriptors.get(path, path) for path in paths])
         # In this order: a guard that finds damage breaks the seal, and then withdraws its link.
         suspects = Suspects().fingerprints() if sealed else {}
         for path in paths:
@@ -114,14 +115,15 @@ class Files:
                 return False
         return True
 
-    def follow_modes(self) -> None:
-        with self._lock:
-            self._modes.follow()
-            self._modes.intact(self._descriptors, thorough=True)  # For what was done before.
-
-    def _on_chmod(self) -> None:
-        with self._lock:
-            self._withdraw_voucher()
+    def unwatched(self) -> dict[int, Original]:
+        """All of them by inode, if a change to one could be put back unseen."""
+        if self._modes.watched and all(file.watched for file in self._unleased.values()):
+            return {}
+        fingerprints = {path: file.fingerprint for path, file in self._unleased.items()}
+        return {
+            inode: (mode, fingerprints.get(path, ""))
+            for path, (inode, mode) in self._modes.found.items()
+        }
 
     def fingerprints(self) -> list[str]:
         """Of those that have no lease."""
@@ -145,10 +147,8 @@ class Files:
     def vouch(self, voucher: str) -> bool:
         """For one sound file with its lease: keep this link to it for as long as that holds."""
         with self._lock, contextlib.suppress(OSError):
-            is_sound = self._sound and not self._modes.changed
-            if is_sound and self._descriptors and not (self._unleased or self._voucher):
+            if self._sound and self._descriptors and not (self._unleased or self._voucher):
                 (descriptor,) = self._descriptors.values()
-                voucher += "x" * self._modes.any_executable()  # The shell tests for that itself.
                 os.symlink(f"/proc/{self._process}/fd/{descriptor}", voucher)
                 self._voucher = voucher
         return self._voucher is not None
@@ -174,15 +174,14 @@ class Files:
                 file = self._unleased[path] = Unleased(path)
                 self._opened.add(path)
                 file.denounce()
-                self._sound &= os.path.samestat(file.status, os.fstat(descriptor))
+                self._sound &= file.watched and os.path.samestat(file.status, os.fstat(descriptor))
                 # This fails if we took so long that the kernel has let the writer in.
                 fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
             except (OSError, VinecacheError):
                 self._sound = False
             self._release(descriptor)
 
-    def intact(self, thorough: bool = True) -> bool:
-        """Whether they have been as they should be all along."""
+    def look(self) -> Verdict:
         with self._lock:
             for path, file in list(self._unleased.items()):
                 if not file.unchanged():
@@ -191,7 +190,11 @@ class Files:
                         os.utime(path)  # No store may hand it out again.
                 elif path in self._opened and not file.is_open:
                     self._lease_again(file)
-            return self._sound and self._modes.intact(self._descriptors, thorough)
+            stirs = self._modes.stirs()
+            self._sound &= not self._modes.changed
+            if stirs or not self._sound:
+                self._withdraw_voucher()
+            return self._sound, stirs
 
     def _lease_again(self, file: Unleased) -> None:
         with contextlib.suppress(OSError):
@@ -201,8 +204,8 @@ class Files:
 
     def close(self) -> None:
         with self._lock:
-            self._modes.close()
-            for descriptor in list(self._descriptors.values()):
-                self._release(descriptor)
             while self._unleased:
                 self._unleased.popitem()[1].close()
+            self._modes.close(self._descriptors)
+            for descriptor in list(self._descriptors.values()):
+                self._release(descriptor)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from vinecache.service.orders import NOTES, Fingerprint, Orders, note_of
 from vinecache_worker.guard.modes import RIGHTS, rights
 
-_DRAFT = ".vinecache-copy"
+DRAFT = ".vinecache-copy"
 
 
 def run_script(script: str, sandbox: str) -> None:
@@ -23,7 +23,7 @@ def settle(sandbox: str, cache: str, orders: Orders) -> None:
     if orders.packing and any(map(os.path.isdir, paths.values())):
         run_script(orders.packing, sandbox)
     for file in _links_to_shared(sandbox, cache, paths.values()):
-        os.rename(shutil.copy(file, f"{sandbox}/{_DRAFT}"), file)
+        os.rename(shutil.copy(file, f"{sandbox}/{DRAFT}"), file)
     if temps := [name for name, is_temp in orders.outputs.items() if is_temp]:
         with open(f"{sandbox}/{NOTES}", "a") as notes:
             for name in temps:

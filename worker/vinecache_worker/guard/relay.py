@@ -90,9 +90,9 @@ class Relay:
         ):
             orders = Orders.parse(stream.readline()[1:].decode())  # The rest is for stock workers.
             os.unlink(stream.name)
+        spoiled += self._warden.start(sandbox, orders) if orders else []
         if orders and orders.copying:
             run_script(orders.copying, folder)
-        spoiled += self._warden.start(sandbox, orders) if orders else []
         if not spoiled:
             self._running[call] = orders is not None
         return spoiled

@@ -11,7 +11,6 @@ from vinecache_worker import processes
 from vinecache_worker.courier import Courier
 from vinecache_worker.guard import leases
 from vinecache_worker.guard.desk import Desk, Request
-from vinecache_worker.guard.events import events
 from vinecache_worker.guard.keeper import STOP
 from vinecache_worker.guard.relay import Relay
 from vinecache_worker.guard.warden import Warden
@@ -30,7 +29,6 @@ def serve(desk: Desk, workspace: Workspace, courier: Courier, worker: int) -> No
     pause = _SWEEP_SECONDS
     while listener.is_alive() and not signal.sigtimedwait({STOP}, pause):
         start = time.thread_time()
-        events.read()  # Before the kernel's queue overflows.
         warden.sweep()
         desk.free_stale_slots()
         pause = max(_SWEEP_SECONDS, 100 * (time.thread_time() - start))
@@ -64,8 +62,7 @@ def _check(request: Request, warden: Warden, worker: int) -> list[str] | None:
         case ["since", guard] if request.orders and (
             guard == str(os.getpid()) or not orders.inputs
         ):
-            # It began on vouchers, so its inputs have been watched all along.
-            return warden.start(sandbox, orders) or warden.end(sandbox)
+            return warden.enter(sandbox, orders) or warden.end(sandbox)
         case ["expect", entry]:
             warden.expect(entry)
         case ["end"]:

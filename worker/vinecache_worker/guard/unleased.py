@@ -8,8 +8,8 @@ from vinecache.naming.files import hash_file
 from vinecache.naming.stamps import has_writer, is_settled, stamp_of, storage_of
 from vinecache.service.orders import FINGERPRINT
 from vinecache.store.scratch import remove
-from vinecache_worker.guard.events import events
-from vinecache_worker.guard.inotify import CLOSED, WRITTEN
+from vinecache_worker.guard.events import Tally
+from vinecache_worker.guard.fanotify import CLOSED, WRITTEN
 from vinecache_worker.guard.suspects import Suspects
 
 
@@ -22,17 +22,15 @@ class Unleased:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._watch = events.watch(path, WRITTEN | CLOSED)
-        self._writes, self._closes = self._counts()
+        self._tally = Tally([path], WRITTEN | CLOSED)
+        self.watched = self._tally.complete
+        self._closes = 0
         self.status = os.lstat(path)
         self.fingerprint = fingerprint_of(path)
         self._stamp: bytes | None = None  # While the file has this, it has that fingerprint.
         self._link: str | None = None
         self._changed = False
         self.is_open = False  # For writing, at the last look.
-
-    def _counts(self) -> tuple[int, int]:
-        return (0, 0) if self._watch is None else events.of_file(self._watch)
 
     def denounce(self) -> None:
         """Tell the node's other workers that its seal proves nothing."""
@@ -52,12 +50,12 @@ class Unleased:
         with open(self._link or self.path, "rb", buffering=0) as stream:
             descriptor, before = stream.fileno(), self.status
             info, writer = os.fstat(descriptor), has_writer(descriptor)
-            writes, closes = self._counts()
+            closes = self._tally.count(CLOSED)
             self.is_open = writer is not False
             moved = (info.st_ino, info.st_mtime_ns) != (before.st_ino, before.st_mtime_ns)
-            if moved or writes != self._writes:
+            if moved or self._tally.count(WRITTEN):
                 return True
-            was_left_alone = self._watch is not None and closes == self._closes and not writer
+            was_left_alone = self.watched and closes == self._closes and not writer
             if was_left_alone or stamp_of(info) == self._stamp:
                 return False
             storage = storage_of(os.fsencode(self.path))
@@ -68,4 +66,6 @@ class Unleased:
     def close(self) -> None:
         if self._link:
             self.unchanged()
+        self._tally.close([self._link or self.path])
+        if self._link:
             remove(self._link)

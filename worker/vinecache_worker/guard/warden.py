@@ -6,19 +6,20 @@ import time
 from typing import NamedTuple
 
 from vinecache.service.orders import Orders, Shared
+from vinecache.settings import shares_unwatched
 from vinecache_worker.courier import Courier
-from vinecache_worker.guard import leases, outputs
+from vinecache_worker.guard import copies, leases, outputs
 from vinecache_worker.guard.suspects import Suspects
-from vinecache_worker.guard.watch import Watch, inode_at
+from vinecache_worker.guard.watch import ALL_ALONG, Watch, inode_at
 from vinecache_worker.workspace import Workspace
 
 _IDLE_SECONDS = 60  # Then a file's descriptor is given back.
-_BRIEF_SECONDS = 0.5  # For one task that is as short, looking once costs less than following.
 
 
 class _Task(NamedTuple):
     watches: dict[str, Watch]
     orders: Orders
+    began: float
 
 
 class Warden:
@@ -33,9 +34,19 @@ class Warden:
         self._tasks: dict[str, _Task] = {}
 
     def start(self, sandbox: str, orders: Orders) -> list[str]:
+        spoiled = self.enter(sandbox, orders)
+        with self._lock:
+            task = self._tasks[sandbox] = self._tasks[sandbox]._replace(began=time.monotonic())
+        originals = {entry: one.unwatched for entry, one in task.watches.items() if one.unwatched}
+        if spoiled or not originals or shares_unwatched():
+            return spoiled
+        return copies.swap_in(self.workspace, sandbox, originals)
+
+    def enter(self, sandbox: str, orders: Orders) -> list[str]:
+        """For a task that began on vouchers, this comes at its end."""
         with self._lock:
             watches = {shared.entry: self._watch(shared.entry) for shared in orders.inputs}
-            self._tasks[sandbox] = _Task(watches, orders)
+            self._tasks[sandbox] = _Task(watches, orders, ALL_ALONG)
         return [
             shared.entry
             for shared in orders.inputs
@@ -46,7 +57,7 @@ class Warden:
         """For a tree that the worker is about to move into its cache."""
         while os.path.exists(f"{self.workspace.transfer}/{entry}"):
             time.sleep(0.01)
-        self.start(entry, Orders([Shared(entry, False, None)], {}))
+        self.enter(entry, Orders([Shared(entry, False, None)], {}))
 
     def _watch(self, entry: str) -> Watch:
         path = f"{self.workspace.cache}/{entry}"
@@ -58,8 +69,8 @@ class Warden:
 
     def look(self, sandbox: str) -> list[str]:
         """KeyError if the task was not started here."""
-        watches = self._tasks[sandbox].watches
-        return [entry for entry, watch in watches.items() if not watch.spared(sandbox)]
+        watches, _, began = self._tasks[sandbox]
+        return [entry for entry, watch in watches.items() if not watch.spared(sandbox, began)]
 
     def end(self, sandbox: str) -> list[str]:
         orders = self._tasks[sandbox].orders
@@ -87,9 +98,6 @@ class Warden:
                     done.append(self._watches.pop(entry))
         for watch in done:
             watch.close()
-        for watch in used:
-            if watch.last_used < time.monotonic() - _BRIEF_SECONDS:
-                watch.follow_modes_soon()
 
     def take_last_look(self) -> None:
         """Before trees go back to the store: a task that was killed has had no check."""

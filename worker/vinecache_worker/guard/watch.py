@@ -10,11 +10,12 @@ from vinecache.errors import VinecacheError
 from vinecache.service.orders import Shared
 from vinecache_worker.guard import leases
 from vinecache_worker.guard.directories import Directories
-from vinecache_worker.guard.holders import Holder, all_intact, hold_all
-from vinecache_worker.guard.modes import MOST_FOLLOWED
+from vinecache_worker.guard.holders import Holder, hold_all, look_at_all
 
 if TYPE_CHECKING:
     from vinecache_worker.courier import Courier
+
+ALL_ALONG = 0.0  # A time before any task.
 
 
 def inode_at(path: str) -> int | None:
@@ -30,13 +31,13 @@ class Watch:
         self.last_used = time.monotonic()
         self.directories: Directories | None = None
         self.lasting = False  # It ends only with its entry.
+        self.unwatched: dict[int, leases.Original] = {}
         self._lock = threading.Lock()
         self._files: list[Holder | leases.Files] = []
         self._sound = True
         self._begun = False
         self._linked = False
-        self._entered = self._checked = False
-        self._followable = False  # A tree whose modes may not be followed yet.
+        self._stirs, self._stirred_at = 0, ALL_ALONG - 1  # When the last one was noticed.
         self._sole_user: str | None = None
 
     def enter(self, user: str, shared: Shared, courier: "Courier") -> bool:
@@ -48,6 +49,8 @@ class Watch:
                 if not self._begun:
                     self._begun = True
                     self._begin(shared, courier)
+                    for files in self._files:
+                        self.unwatched |= files.unwatched()
                 if self.directories and shared.linked:
                     self.directories.expose()
                 is_lone_temp = shared.fingerprint and not self._linked  # Its copies can be checked.
@@ -56,20 +59,16 @@ class Watch:
                     self._sole_user = user
             except (OSError, VinecacheError):
                 self._sound = False
-            if self._entered:
-                self._follow_modes()
-            thorough = self._entered or not self.directories  # A tree's first task has it fresh.
-            self._entered |= user != shared.entry  # A tree that is only expected has no task yet.
             self.last_used = time.monotonic()
-            if not self._intact(thorough):
+            if not self._intact():
                 return False
             self._vouch(shared)
             return True
 
     def _vouch(self, shared: Shared) -> None:
-        """Tasks that trust a voucher come and go unseen, so a temp could have no sole user."""
+        """Tasks that trust a voucher start unseen, so a temp could have no sole user."""
         is_plain = shared.fingerprint is None and not (shared.linked or self.directories)
-        if is_plain and leases.has_room_to_spare():
+        if is_plain and not (self._stirs or self.unwatched) and leases.has_room_to_spare():
             for files in self._files:
                 self.lasting |= isinstance(files, leases.Files) and files.vouch(str(shared))
 
@@ -81,8 +80,7 @@ class Watch:
         elif stat.S_ISDIR(mode):
             self.lasting = True  # What it should hold cannot be learned again.
             directories = Directories(self.path)
-            self._files = hold_all(paths := directories.survey(), courier.executables(shared.entry))
-            self._followable = len(paths) <= MOST_FOLLOWED
+            self._files = hold_all(directories.survey(), courier.executables(shared.entry))
             self.directories = directories
         elif stat.S_ISREG(mode):
             courier.verify(shared.entry)
@@ -90,37 +88,20 @@ class Watch:
                 leases.Files([self.path], courier.executables(shared.entry), sealed=True)
             ]
 
-    def follow_modes_soon(self) -> None:
-        """In the background: it takes a while, and so may a check that has the lock."""
-
-        def follow() -> None:
-            with self._lock:
-                self._follow_modes()
-
-        if self._followable:
-            threading.Thread(target=follow).start()
-
-    def _follow_modes(self) -> None:
-        if self._followable:
-            self._followable = False
-            for files in self._files:
-                files.follow_modes()
-
-    def spared(self, user: str) -> bool:
+    def spared(self, user: str, since: float) -> bool:
         """Whether nothing was done to it, but by a task that had it to itself."""
         self.last_used = time.monotonic()
         with self._lock:
-            if self._checked:  # For each call of a library.
-                self._follow_modes()
-            self._checked = True
-            return self._sole_user == user or self._intact(thorough=True)
+            return self._sole_user == user or (self._intact() and self._stirred_at < since)
 
-    def _intact(self, thorough: bool) -> bool:
-        answers = [all_intact(self._files, thorough)]
+    def _intact(self) -> bool:
+        sound, stirs = look_at_all(self._files)
+        if stirs != self._stirs:
+            self._stirs, self._stirred_at = stirs, time.monotonic()
         if self.directories:
-            answers.append(self.directories.intact())
+            sound &= self.directories.intact()
         replaced = self._linked and inode_at(self.path) != self.inode
-        return self._sound and all(answers) and not replaced
+        return self._sound and sound and not replaced
 
     def check_directories(self) -> None:
         if self.directories:
@@ -130,3 +111,5 @@ class Watch:
         with self._lock:
             while self._files:
                 self._files.pop().close()
+            if self.directories:
+                self.directories.close()
