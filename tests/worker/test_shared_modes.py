@@ -49,7 +49,7 @@ def test_a_right_that_was_taken_away_is_back_for_the_next_task(cluster, mode):
 
 
 @pytest.mark.parametrize(
-    ("files", "changers_worker"), [(0, "a"), (20, "a"), (MANY, "a"), (0, "b"), (MANY, "b")]
+    ("files", "changers_worker"), [(0, "a"), (20, "a"), (MANY, "a"), (20, "b"), (MANY, "b")]
 )
 def test_a_chmod_that_is_undone_before_any_guard_wakes_reaches_no_other_task(
     cluster, tmp_path, files, changers_worker

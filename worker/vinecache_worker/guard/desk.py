@@ -4,8 +4,7 @@ It claims a slot by creating its file, opens the slot's FIFO, and rings a bell. 
 FIFO for its answer, and at once frees the slot with a new one. An answer that does not name the
 task's own sandbox, or none, fails the check.
 
-At its start it need not ask about files that have vouchers: links, in the guard's working
-directory, to the descriptors of their leases. A voucher dies with the guard.
+It need not ask about files that have vouchers. Their names end in x for executable files.
 """
 
 import contextlib
@@ -17,32 +16,43 @@ from typing import NamedTuple
 
 from vinecache.service.orders import CALLS, REPORT, RESULTS, STDOUT
 from vinecache.store.scratch import remove
+from vinecache_worker.guard.vouchers import LISTENER
 
 _SLOTS = 16
 _STALE_SECONDS = 20  # For a claim whose shell was killed before it rang.
 _MOST_REPORTED = 400  # So that an answer fits into its FIFO.
 
 # Each `return` has a status: in a trap, bash would give that from before the trap.
+# Modes are tested before the listener, for a `chmod` that has not returned, and vouchers after.
 # FIFOs are opened both ways first, since otherwise that would wait for a guard that has died.
 _FUNCTIONS = f"""vinecache_name=${{PWD##*/}}
 read -r vinecache_guard < "$vinecache_desk/pid"
 vinecache_vouched() {{
-    for vinecache_e in $1; do
-        case $vinecache_e in :*) continue; esac
+    test -n "$2" || return 1
+    for vinecache_e in $2; do
+        case $1$vinecache_e in start:*) continue; esac
         vinecache_f=../cache/${{vinecache_e%%:*}}
+        test ! -x "$vinecache_f" || vinecache_e=${{vinecache_e}}x
+        test -r "$vinecache_f" || return 1
         test "/proc/$vinecache_guard/cwd/$vinecache_e" -ef "$vinecache_f" || return 1
     done
-    return 0
+}}
+vinecache_heard() {{
+    read -r vinecache_wait 2> /dev/null < "/proc/$vinecache_guard/cwd/{LISTENER}"
+    case $vinecache_wait in *poll*) return 0; esac
+    return 1
 }}
 vinecache_check() {{
-    unset IFS
-    if test "$1" = end; then
-        vinecache_ask "$vinecache_end" "$vinecache_untold"
-    elif vinecache_vouched "$2"; then
-        vinecache_end="since $vinecache_guard" vinecache_untold=$2
+    unset IFS vinecache_wait
+    if test "$1" = start; then
+        vinecache_unseen=1
+        vinecache_vouched "$@" || {{ vinecache_unseen= && vinecache_ask start "$2"; }}
+    elif vinecache_vouched "$@" && vinecache_heard && vinecache_vouched "$@"; then
+        return 0
+    elif test -z "$vinecache_unseen"; then
+        vinecache_ask end
     else
-        vinecache_end=end vinecache_untold=
-        vinecache_ask start "$2"
+        vinecache_ask "since $vinecache_guard" "$2"
     fi
 }}
 vinecache_claim() {{

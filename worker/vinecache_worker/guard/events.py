@@ -1,11 +1,10 @@
 """Counts of what happens to files. The kernel is asked each time, so none is ever late."""
 
 import os
-import select
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from vinecache.naming.stamps import READ
 from vinecache_worker.guard.fanotify import LOST, Fanotify, handle_of
@@ -13,7 +12,7 @@ from vinecache_worker.guard.fanotify import LOST, Fanotify, handle_of
 File = int | str  # A descriptor or a path.
 
 _MANY = 1000  # Files. The events for their links could fill the queue, which holds 16,384.
-_GATHER_SECONDS = 0.01
+_BURST, _GATHER_SECONDS = 3, 0.001  # Waking for each link in a tree would slow the worker down.
 
 
 def _descriptors(files: Iterable[File]) -> Iterator[int]:
@@ -36,7 +35,11 @@ def _descriptors(files: Iterable[File]) -> Iterator[int]:
 class Tally:
     """The events of these kinds for some files. Unless it is `complete`, it hears nothing."""
 
-    def __init__(self, files: Collection[File], kinds: int) -> None:
+    def __init__(
+        self, files: Collection[File], kinds: int, on_event: Callable[[], None] | None = None
+    ) -> None:
+        """The listener calls `on_event`, unless the files are many."""
+        self.on_event = on_event
         self.masks: Counter[int] = Counter()
         self._handles: set[bytes] = set()
         self._lock = threading.Lock()
@@ -58,7 +61,7 @@ class Tally:
             if self._own:
                 self.masks.update(mask for _, mask in self._own.pending())
             else:
-                _common.read()
+                _common.catch_up()
             return sum(times for mask, times in self.masks.items() if mask & (kinds | LOST))
 
     def close(self, files: Iterable[File]) -> None:
@@ -75,16 +78,18 @@ class _Common:
     """The group for all of this process's small tallies, since a user may have only 128."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.Condition(threading.Lock())
+        self.listener: threading.Thread | None = None
         self._group: Fanotify | None = None
-        self._tallies: dict[bytes, set[Tally]] = {}  # Equal files can be one inode.
+        self._tallies: dict[bytes | None, set[Tally]] = {}  # Equal files can be one inode.
 
     def add(self, tally: Tally, descriptor: int, kinds: int) -> bytes | None:
         handle = handle_of(descriptor)
         with self.lock:
             if self._group is None and (group := Fanotify(names_files=True)).descriptor >= 0:
+                self.listener = threading.Thread(target=self._listen, args=(group,), daemon=True)
+                self.listener.start()
                 self._group = group
-                threading.Thread(target=self._listen, args=(group,), daemon=True).start()
             if not (handle and self._group and self._group.mark(descriptor, kinds)):
                 return None
             self._tallies.setdefault(handle, set()).add(tally)
@@ -100,19 +105,35 @@ class _Common:
                 if self._group and handle_of(descriptor) in handles - self._tallies.keys():
                     self._group.unmark(descriptor)
 
-    def read(self) -> None:
-        for handle, mask in self._group.pending() if self._group else ():
-            concerned = self._tallies.get(handle, ())
-            for tally in set().union(*self._tallies.values()) if mask & LOST else concerned:
-                tally.masks[mask] += 1
+    def catch_up(self) -> None:
+        """Only the listener reads, so that whenever it polls, every event has been dealt with."""
+        if self._group and self._group.poller().poll(0):
+            self.lock.wait()
 
     def _listen(self, group: Fanotify) -> None:
-        poll = select.poll()
-        poll.register(group.descriptor, select.POLLIN)
-        while poll.poll():
-            with self.lock:
-                self.read()
-            time.sleep(_GATHER_SECONDS)
+        poller = group.poller()
+        try:
+            while poller.poll():
+                with self.lock:
+                    for handle, mask in (events := group.pending()):
+                        self._count(handle, mask)
+                    self.lock.notify_all()
+                if len(events) >= _BURST:
+                    time.sleep(_GATHER_SECONDS)
+        finally:
+            os._exit(1)  # Checks would wait for ever. Those of a guard that has died fail.
+
+    def _count(self, handle: bytes | None, mask: int) -> None:
+        concerned = self._tallies.get(handle, ())
+        for tally in set().union(*self._tallies.values()) if mask & LOST else concerned:
+            tally.masks[mask] += 1
+            if tally.on_event:
+                tally.on_event()
 
 
 _common = _Common()
+
+
+def listener() -> int | None:
+    """The id of its thread, once there is one."""
+    return _common.listener.native_id if _common.listener else None

@@ -7,8 +7,8 @@ to the number of links stands out, since it comes without a directory.
 import contextlib
 import ctypes
 import os
+import select
 import struct
-from collections.abc import Iterator
 
 WRITTEN = 0x2  # FAN_MODIFY
 ATTRIBUTES = 0x4  # FAN_ATTRIB: the mode, the owner or the times were set.
@@ -24,6 +24,7 @@ _RECORD = struct.Struct("BxH8x")  # Its type and length. A handle follows.
 _OF_FILE = 1
 _HANDLE = struct.Struct("I4x")  # The length of the bytes that follow.
 _LONGEST_HANDLE = 128
+_BUFFER = 1 << 14
 _libc = ctypes.CDLL(None)
 _mark = _libc.fanotify_mark
 _mark.argtypes = [ctypes.c_int, ctypes.c_uint, ctypes.c_uint64, ctypes.c_int, ctypes.c_char_p]
@@ -35,12 +36,12 @@ def handle_of(descriptor: int) -> bytes | None:
         handle = ctypes.create_string_buffer(_HANDLE.pack(_LONGEST_HANDLE) + bytes(_LONGEST_HANDLE))
         mount = ctypes.byref(ctypes.c_int())
         if not _libc.name_to_handle_at(descriptor, b"", handle, mount, _AT_EMPTY_PATH | flags):
-            return _handle_at(handle.raw, 0)
+            return _handle_in(handle.raw)
     return None
 
 
-def _handle_at(data: bytes, offset: int) -> bytes:
-    return data[offset : offset + _HANDLE.size + _HANDLE.unpack_from(data, offset)[0]]
+def _handle_in(data: bytes) -> bytes:
+    return data[: _HANDLE.size + _HANDLE.unpack_from(data)[0]]
 
 
 class Fanotify:
@@ -57,21 +58,33 @@ class Fanotify:
     def unmark(self, descriptor: int) -> None:
         _mark(self.descriptor, _REMOVE, WRITTEN | ATTRIBUTES | CLOSED | RELISTED, descriptor, None)
 
-    def pending(self) -> Iterator[tuple[bytes, int]]:
-        """The handle and the mask of each event so far. Equal ones of a process are merged."""
+    def poller(self) -> "select.poll":
+        poll = select.poll()
+        poll.register(self.descriptor, select.POLLIN)
+        return poll
+
+    def pending(self) -> list[tuple[bytes | None, int]]:
+        """The handle and mask of each event so far. Equal ones of a process are merged.
+
+        There is no handle for a link, for lost events, or without `names_files`.
+        """
+        events, end = [], _BUFFER
         with contextlib.suppress(BlockingIOError):
-            while self.descriptor >= 0:
-                data, end = os.read(self.descriptor, 1 << 16), 0
+            while self.descriptor >= 0 and end > _BUFFER // 2:  # Else the queue was emptied.
+                data, end = os.read(self.descriptor, _BUFFER), 0
                 while (start := end) < len(data):
                     length, mask = _EVENT.unpack_from(data, start)
-                    first, end = start + _EVENT.size, start + length
-                    if mask & LOST or not self._names_files:
-                        yield b"", mask
-                        continue
-                    kind, size = _RECORD.unpack_from(data, first)
-                    if kind != _OF_FILE or mask != ATTRIBUTES:
-                        last = first + size if first + size < end else first
-                        yield _handle_at(data, last + _RECORD.size), mask
+                    end += length
+                    events.append((self._subject(data[start + _EVENT.size : end], mask), mask))
+        return events
+
+    def _subject(self, records: bytes, mask: int) -> bytes | None:
+        if not (records and self._names_files):
+            return None
+        kind, size = _RECORD.unpack_from(records)
+        if kind == _OF_FILE and mask == ATTRIBUTES:
+            return None
+        return _handle_in((records[size:] or records)[_RECORD.size :])
 
     def close(self) -> None:
         if self.descriptor >= 0:

@@ -10,16 +10,17 @@ import functools
 import os
 import resource
 import signal
+import stat
 import threading
 from collections.abc import Container
 
 from vinecache.errors import VinecacheError
 from vinecache.naming.stamps import READ
 from vinecache.store.objects import SEAL_NS
-from vinecache.store.scratch import remove
 from vinecache_worker.guard.modes import RIGHTS, Modes, rights
 from vinecache_worker.guard.suspects import Suspects
 from vinecache_worker.guard.unleased import Unleased, fingerprint_of
+from vinecache_worker.guard.vouchers import Voucher
 
 _BREAK = int(signal.SIGRTMIN)  # Unlike SIGIO, it is queued, and says which lease.
 _SPARE_DESCRIPTORS = 512
@@ -86,8 +87,8 @@ class Files:
         self._unleased: dict[str, Unleased] = {}
         self._opened: set[str] = set()  # Those that had a lease, and can have one again.
         self._sound = True
-        self._voucher: str | None = None
-        self._modes = Modes(())
+        self._voucher = Voucher()
+        self._modes = Modes((), self._voucher.revoke)
         with self._lock:
             try:
                 for path in paths:
@@ -100,11 +101,12 @@ class Files:
     def _begin_sound(
         self, paths: list[str], executables: Container[str] | None, sealed: bool
     ) -> bool:
-        self._modes = Modes([self._descriptors.get(path, path) for path in paths])
+        files = [self._descriptors.get(path, path) for path in paths]
+        self._modes = Modes(files, self._voucher.revoke)
         # In this order: a guard that finds damage breaks the seal, and then withdraws its link.
         suspects = Suspects().fingerprints() if sealed else {}
-        for path in paths:
-            info = os.stat(self._descriptors.get(path, path))
+        for path, file in zip(paths, files, strict=True):
+            info = os.stat(file)
             self._modes.add(path, info)
             fingerprint = suspects and suspects.get((info.st_dev, info.st_ino))
             if (
@@ -147,19 +149,13 @@ class Files:
     def vouch(self, voucher: str) -> bool:
         """For one sound file with its lease: keep this link to it for as long as that holds."""
         with self._lock, contextlib.suppress(OSError):
-            if self._sound and self._descriptors and not (self._unleased or self._voucher):
-                (descriptor,) = self._descriptors.values()
-                os.symlink(f"/proc/{self._process}/fd/{descriptor}", voucher)
-                self._voucher = voucher
-        return self._voucher is not None
-
-    def _withdraw_voucher(self) -> None:
-        if self._voucher:
-            remove(self._voucher)
-            self._voucher = None
+            if self._sound and self._descriptors and not self._unleased:
+                (descriptor,), ((_, mode),) = self._descriptors.values(), self._modes.found.values()
+                self._voucher.issue(voucher + "x" * bool(mode & stat.S_IXUSR), descriptor)
+        return self._voucher.name is not None
 
     def _release(self, descriptor: int) -> None:
-        self._withdraw_voucher()
+        self._voucher.withdraw()
         del self._descriptors[_leases.pop(descriptor)[1]]
         os.close(descriptor)
 
@@ -170,7 +166,7 @@ class Files:
             if holder is not self or not _is_breaking(descriptor):
                 return
             try:
-                self._withdraw_voucher()
+                self._voucher.withdraw()
                 file = self._unleased[path] = Unleased(path)
                 self._opened.add(path)
                 file.denounce()
@@ -192,8 +188,6 @@ class Files:
                     self._lease_again(file)
             stirs = self._modes.stirs()
             self._sound &= not self._modes.changed
-            if stirs or not self._sound:
-                self._withdraw_voucher()
             return self._sound, stirs
 
     def _lease_again(self, file: Unleased) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from vinecache.settings import shares_unwatched
 from vinecache_worker.guard.events import File, Tally
@@ -21,10 +21,10 @@ RIGHTS = rights(stat.S_IRUSR), rights(stat.S_IRUSR | stat.S_IXUSR)  # Indexed by
 
 
 class Modes:
-    def __init__(self, files: Collection[File]) -> None:
+    def __init__(self, files: Collection[File], on_stir: Callable[[], None]) -> None:
         self.found: dict[str, tuple[int, int]] = {}  # Each one's inode and mode.
         self.changed = False
-        self._tally = Tally(files, ATTRIBUTES)
+        self._tally = Tally(files, ATTRIBUTES, on_stir)
         self.watched = self._tally.complete
         self._always_look = len(files) <= _FEW or (shares_unwatched() and not self.watched)
         self._seen = 0

@@ -66,9 +66,9 @@ class Watch:
             return True
 
     def _vouch(self, shared: Shared) -> None:
-        """Tasks that trust a voucher start unseen, so a temp could have no sole user."""
+        """Tasks that trust a voucher come and go unseen, so a temp could have no sole user."""
         is_plain = shared.fingerprint is None and not (shared.linked or self.directories)
-        if is_plain and not (self._stirs or self.unwatched) and leases.has_room_to_spare():
+        if is_plain and not self.unwatched and leases.has_room_to_spare():
             for files in self._files:
                 self.lasting |= isinstance(files, leases.Files) and files.vouch(str(shared))
 
