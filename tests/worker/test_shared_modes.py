@@ -82,6 +82,24 @@ def test_a_chmod_that_is_undone_before_any_guard_wakes_reaches_no_other_task(
     assert (undone, task.std_output) == (True, "plain\n")
 
 
+@pytest.mark.parametrize("flags", ["-c", "-cm"])
+def test_a_touch_reaches_no_later_task_nor_another_inputs_empty_file(
+    cluster, tmp_path, caplog, flags
+):
+    for name in ("touched", "other"):
+        write(numbered_files(tmp_path / name, 20) / name, "")
+    with cluster.run() as run:
+        touched, other = (
+            run.m.declare_file(tmp_path / n, cache=True) for n in ("touched", "other")
+        )
+        run.see(other, "true")
+        run.see(touched, f"touch {flags} -d 2020-06-01 in/touched")
+        for tree, name in [(touched, "touched"), (other, "other")]:
+            assert run.see(tree, f"date -r in/{name} +%Y") != "2020\n"
+    assert "touched was changed" in caplog.text
+    assert "other was changed" not in caplog.text
+
+
 def test_a_chmod_that_changes_nothing_leaves_the_node_its_copy(cluster, tmp_path, caplog):
     path = write(tmp_path / "in", bulky("clean"))
     with cluster.run() as run:
@@ -177,7 +195,7 @@ def test_a_chmod_of_a_linked_directory_reaches_no_later_task(cluster, tmp_path):
         "chmod 755 ./tool; ./tool",
         "chmod -R a+rx 'tree' && tree/tool",
         "chmod u+x to* tree/tool && ./tool",
-        "chmod -R +x . && ./tool",
+        "chmod -Rf +x . && ./tool",
         "chmod 600 ready && sh ready",
         "chmod u+w,g-r ready && ./ready",
     ],

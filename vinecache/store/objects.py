@@ -256,6 +256,8 @@ class Objects:
         try:
             if private:
                 copy_out(path, destination, name, private=True)
+            elif not info.st_size:  # As one inode, a `touch` of any would reach all other inputs.
+                write_sealed(destination, b"", name.executable)
             else:
                 if info.st_nlink >= _MAX_LINKS and info.st_size <= _SMALL:
                     self._replace(path, name, link=False)

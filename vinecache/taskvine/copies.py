@@ -15,6 +15,7 @@ from vinecache.taskvine.sources import Source
 
 LARGE_BYTES = 64 << 20
 _CHMOD = re.compile(r"\bchmod ([^;&|\n]*)")
+_RECURSIVE = re.compile(r"-\w*R|--recursive")
 _EVERYTHING = "./* ./.[!.]* ./..?*"  # For a tree that was mounted as the sandbox itself.
 _IS_INPUT = (
     'case $f in ./.taskvine*|./.vinecache-*) false;; *) test -e "$f" && test ! -L "$f"; esac'
@@ -66,7 +67,8 @@ def _chmod_targets(command: str) -> list[str]:
     """A guess that saves a second run: the guard finds whatever it misses."""
     words = " ".join(_CHMOD.findall(command)).split()
     targets = [os.path.normpath(word.strip("'\"")) for word in words]
-    return ["*" if one == "." and "-R" in words else one for one in targets]
+    recursive = any(map(_RECURSIVE.match, words))
+    return ["*" if one == "." and recursive else one for one in targets]
 
 
 def _is_among(name: str, targets: list[str]) -> bool:

@@ -1,11 +1,13 @@
 """A task's own copies of files that cannot be watched, and so must not be shared."""
 
+import contextlib
 import functools
 import os
 import shutil
 import stat
 from collections.abc import Mapping
 
+from vinecache.errors import one_line
 from vinecache.service.orders import COPIES
 from vinecache.store.objects import CREATE, copy_with_holes
 from vinecache.store.scratch import names_in, remove
@@ -25,9 +27,18 @@ def swap_in(workspace: Workspace, sandbox: str, originals: Originals) -> list[st
     copies = f"{workspace.path}/{COPIES}"
     for task in names_in(copies):
         if not os.path.exists(f"{workspace.path}/{task}"):
-            remove(f"{copies}/{task}")
+            with contextlib.suppress(OSError):  # Another task is removing it too.
+                remove(f"{copies}/{task}")
     copier = _Copier(workspace.cache, originals)
-    copier.fill(f"{workspace.path}/{sandbox}", f"{copies}/{sandbox}")
+    folder, outside = f"{workspace.path}/{sandbox}", f"{copies}/{sandbox}"
+    try:
+        copier.fill(folder, outside)
+    except OSError as error:
+        remove(f"{folder}/{DRAFT}")  # If the disk is full, the report needs room.
+        remove(outside)
+        if os.path.exists(folder):  # Else the task was cancelled.
+            processes.complain(f"{folder}: could not copy its inputs: {one_line(error)}")
+        raise
     return list(copier.spoiled)
 
 
@@ -69,6 +80,9 @@ class _Copier:
         return inside.partition("/")[0] in self._originals
 
     def _copy(self, source: str, destination: str) -> None:
+        if not os.path.isfile(source):  # A minitask may have left a FIFO.
+            os.link(source, destination)
+            return
         with open(source, "rb", buffering=0) as stream:
             info = os.fstat(stream.fileno())
             descriptor = os.open(destination, CREATE, stat.S_IMODE(info.st_mode))

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from vinecache.naming.stamps import READ
+from vinecache_worker import processes
 from vinecache_worker.guard.fanotify import LOST, Fanotify, handle_of
 
 File = int | str  # A descriptor or a path.
@@ -101,8 +102,9 @@ class _Common:
                 self._tallies[handle].remove(tally)
                 if not self._tallies[handle]:
                     del self._tallies[handle]
+            freed = {handle for handle in handles if handle not in self._tallies}
             for descriptor in _descriptors(files):
-                if self._group and handle_of(descriptor) in handles - self._tallies.keys():
+                if self._group and handle_of(descriptor) in freed:
                     self._group.unmark(descriptor)
 
     def catch_up(self) -> None:
@@ -120,6 +122,8 @@ class _Common:
                     self.lock.notify_all()
                 if len(events) >= _BURST:
                     time.sleep(_GATHER_SECONDS)
+        except OSError as error:
+            processes.complain(error)
         finally:
             os._exit(1)  # Checks would wait for ever. Those of a guard that has died fail.
 

@@ -124,7 +124,7 @@ class Files:
         fingerprints = {path: file.fingerprint for path, file in self._unleased.items()}
         return {
             inode: (mode, fingerprints.get(path, ""))
-            for path, (inode, mode) in self._modes.found.items()
+            for path, (inode, mode, _) in self._modes.found.items()
         }
 
     def fingerprints(self) -> list[str]:
@@ -150,7 +150,10 @@ class Files:
         """For one sound file with its lease: keep this link to it for as long as that holds."""
         with self._lock, contextlib.suppress(OSError):
             if self._sound and self._descriptors and not self._unleased:
-                (descriptor,), ((_, mode),) = self._descriptors.values(), self._modes.found.values()
+                (descriptor,), ((_, mode, _),) = (
+                    self._descriptors.values(),
+                    self._modes.found.values(),
+                )
                 self._voucher.issue(voucher + "x" * bool(mode & stat.S_IXUSR), descriptor)
         return self._voucher.name is not None
 

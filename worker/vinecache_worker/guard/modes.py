@@ -1,4 +1,4 @@
-"""The modes of shared files. A lease does not hear of `chmod`."""
+"""The modes and times of shared files. A lease does not hear of `chmod` or `touch`."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from vinecache.settings import shares_unwatched
 from vinecache_worker.guard.events import File, Tally
-from vinecache_worker.guard.fanotify import ATTRIBUTES
+from vinecache_worker.guard.fanotify import ATTRIBUTES, WRITTEN
 
 _FEW = 16  # Files. Looking at them also finds a `chmod` that has not yet returned.
 
@@ -22,25 +22,28 @@ RIGHTS = rights(stat.S_IRUSR), rights(stat.S_IRUSR | stat.S_IXUSR)  # Indexed by
 
 class Modes:
     def __init__(self, files: Collection[File], on_stir: Callable[[], None]) -> None:
-        self.found: dict[str, tuple[int, int]] = {}  # Each one's inode and mode.
+        self.found: dict[str, tuple[int, int, int]] = {}  # Each one's inode, mode and mtime.
         self.changed = False
-        self._tally = Tally(files, ATTRIBUTES, on_stir)
+        self._tally = Tally(
+            files, ATTRIBUTES | WRITTEN, on_stir
+        )  # An mtime alone counts as written.
         self.watched = self._tally.complete
         self._always_look = len(files) <= _FEW or (shares_unwatched() and not self.watched)
         self._seen = 0
 
     def add(self, path: str, info: os.stat_result) -> None:
-        self.found[path] = info.st_ino, info.st_mode
+        self.found[path] = info.st_ino, info.st_mode, info.st_mtime_ns
 
     def stirs(self) -> int:
         """It grows whenever one of them is set. No event says to what, or if it was put back."""
-        before, self._seen = self._seen, self._tally.count(ATTRIBUTES)
-        if self._seen == before and not self._always_look:
+        before, self._seen = self._seen, self._tally.count(ATTRIBUTES | WRITTEN)
+        if self.changed or (self._seen == before and not self._always_look):
             return self._seen
-        for path, (inode, mode) in self.found.items():
+        for path, (inode, mode, mtime) in self.found.items():
             with contextlib.suppress(OSError):  # The worker has let go of it.
                 info = os.lstat(path)
-                if info.st_ino == inode and rights(info.st_mode) != rights(mode):
+                differs = (rights(info.st_mode), info.st_mtime_ns) != (rights(mode), mtime)
+                if differs and info.st_ino == inode:
                     self.changed = True
                     os.utime(path)  # Without its seal, no later guard takes that mode for its own.
         return self._seen

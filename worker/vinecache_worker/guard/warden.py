@@ -38,9 +38,10 @@ class Warden:
         with self._lock:
             task = self._tasks[sandbox] = self._tasks[sandbox]._replace(began=time.monotonic())
         originals = {entry: one.unwatched for entry, one in task.watches.items() if one.unwatched}
-        if spoiled or not originals or shares_unwatched():
-            return spoiled
-        return copies.swap_in(self.workspace, sandbox, originals)
+        if originals and not (spoiled or shares_unwatched()):
+            for entry in (spoiled := copies.swap_in(self.workspace, sandbox, originals)):
+                task.watches[entry].sound = False  # A library hears of it from later checks.
+        return spoiled
 
     def enter(self, sandbox: str, orders: Orders) -> list[str]:
         """For a task that began on vouchers, this comes at its end."""

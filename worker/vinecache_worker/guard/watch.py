@@ -31,10 +31,10 @@ class Watch:
         self.last_used = time.monotonic()
         self.directories: Directories | None = None
         self.lasting = False  # It ends only with its entry.
+        self.sound = True
         self.unwatched: dict[int, leases.Original] = {}
         self._lock = threading.Lock()
         self._files: list[Holder | leases.Files] = []
-        self._sound = True
         self._begun = False
         self._linked = False
         self._stirs, self._stirred_at = 0, ALL_ALONG - 1  # When the last one was noticed.
@@ -58,7 +58,7 @@ class Watch:
                 if is_lone_temp and os.lstat(self.path).st_nlink == 2:
                     self._sole_user = user
             except (OSError, VinecacheError):
-                self._sound = False
+                self.sound = False
             self.last_used = time.monotonic()
             if not self._intact():
                 return False
@@ -76,7 +76,7 @@ class Watch:
         mode = os.lstat(self.path).st_mode
         if temp := shared.fingerprint:
             files = leases.Files([self.path], [self.path] * temp.executable, sealed=False)
-            self._files, self._sound = [files], files.fingerprints() == [temp.digest]
+            self._files, self.sound = [files], files.fingerprints() == [temp.digest]
         elif stat.S_ISDIR(mode):
             self.lasting = True  # What it should hold cannot be learned again.
             directories = Directories(self.path)
@@ -101,7 +101,7 @@ class Watch:
         if self.directories:
             sound &= self.directories.intact()
         replaced = self._linked and inode_at(self.path) != self.inode
-        return self._sound and sound and not replaced
+        return self.sound and sound and not replaced
 
     def check_directories(self) -> None:
         if self.directories:
