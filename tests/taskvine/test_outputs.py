@@ -90,6 +90,17 @@ def test_what_lay_in_an_output_directory_is_kept_but_not_passed_on(cluster, tmp_
     assert "did not produce" in caplog.text
 
 
+def test_consumers_do_not_wait_behind_later_producers(cluster, tmp_path):
+    order = tmp_path / "order"
+    with cluster.run() as run:
+        for _ in range(40):
+            temp = run.m.declare_temp()
+            run.submit(run.task(f"echo p | tee -a {order} > out", outputs={"out": temp}))
+            run.submit(run.task(f"echo c >> {order}", {"in": temp}))
+        run.drain()
+    assert order.read_text().split()[:40].count("c") >= 10
+
+
 def test_a_lost_temp_is_made_again(cluster, tmp_path):
     with cluster.manager() as manager:
         run, temps = Run(manager, []), (manager.declare_temp(), manager.declare_temp())

@@ -78,13 +78,16 @@ def test_copies_of_a_linked_tree_are_cleared_while_others_are_made(cluster, tmp_
 
 def test_a_copy_that_fills_the_disk_is_explained(cluster, tmp_path):
     (small := tmp_path / "small").mkdir()
-    program = limited(tmp_path, "groups 0", f"mount -t tmpfs -o size=30m none {small}")
+    program = limited(tmp_path, "groups 0", f"mount -t tmpfs -o size=60m none {small}")
     with (
         cluster.run(workers=0) as run,
-        cluster.worker(run.m.port, program=program, node="small/node", workspace="small/w"),
+        cluster.worker(
+            run.m.port, "--disk", "55", program=program, node="small/node", workspace="small/w"
+        ),
     ):
-        file = run.m.declare_file(write(tmp_path / "in", os.urandom(17 << 20)), cache=True)
-        run.submit(run.task("true", {"in": file}))
+        file = run.m.declare_file(write(tmp_path / "in", os.urandom(35 << 20)), cache=True)
+        (task := run.task("true", {"in": file})).set_disk(5)
+        run.submit(task)
         run.until(lambda: "could not copy its inputs: No space left" in logs(tmp_path))
 
 
@@ -127,11 +130,14 @@ def test_no_copy_has_a_mode_that_another_worker_has_changed(cluster, tmp_path, f
         assert run.finish(on("a", reader)).output == "plain\n"
 
 
-def test_they_are_shared_on_request_and_lasting_changes_are_found(cluster, tmp_path, monkeypatch):
+def test_they_are_shared_on_request_and_lasting_changes_are_found(
+    cluster, tmp_path, monkeypatch, caplog
+):
     cluster.program = limited(tmp_path, "groups 0")
     monkeypatch.setenv("VINECACHE_SHARE_UNWATCHED", "1")
     with cluster.run() as run:
         tree = run.m.declare_file(numbered_files(tmp_path / "in", 20), cache=True)
         assert run.see(tree, LINKS.format("in/0")) != "1\n"
+        assert (run.see(tree, "true <> in/0"), caplog.text) == ("", "")
         run.see(tree, CHMOD.format("+x", "in/0"))
         assert run.see(tree, PLAIN.format("in/0")) == "plain\n"

@@ -200,7 +200,7 @@ class Memoizer:
                 self._warned_of_remakes = True
                 log.warning(
                     "%s was reused, but runs again, since a temp file ends with its workflow. "
-                    "To keep an intermediate result for later runs, use declare_file",
+                    "So may others. To keep an intermediate result, use declare_file",
                     job.label,
                 )
 

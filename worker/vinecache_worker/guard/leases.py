@@ -16,6 +16,7 @@ from collections.abc import Container
 
 from vinecache.errors import VinecacheError
 from vinecache.naming.stamps import READ
+from vinecache.settings import shares_unwatched
 from vinecache.store.objects import SEAL_NS
 from vinecache_worker.guard.modes import RIGHTS, Modes, rights
 from vinecache_worker.guard.suspects import Suspects
@@ -150,10 +151,8 @@ class Files:
         """For one sound file with its lease: keep this link to it for as long as that holds."""
         with self._lock, contextlib.suppress(OSError):
             if self._sound and self._descriptors and not self._unleased:
-                (descriptor,), ((_, mode, _),) = (
-                    self._descriptors.values(),
-                    self._modes.found.values(),
-                )
+                [(path, descriptor)] = self._descriptors.items()
+                _, mode, _ = self._modes.found[path]
                 self._voucher.issue(voucher + "x" * bool(mode & stat.S_IXUSR), descriptor)
         return self._voucher.name is not None
 
@@ -173,7 +172,8 @@ class Files:
                 file = self._unleased[path] = Unleased(path)
                 self._opened.add(path)
                 file.denounce()
-                self._sound &= file.watched and os.path.samestat(file.status, os.fstat(descriptor))
+                self._sound &= os.path.samestat(file.status, os.fstat(descriptor))
+                self._sound &= file.watched or shares_unwatched()  # A copy may be under way.
                 # This fails if we took so long that the kernel has let the writer in.
                 fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
             except (OSError, VinecacheError):
