@@ -9,6 +9,7 @@ from vinecache.settings import shares_unwatched
 from vinecache_worker.guard.events import File, Tally
 from vinecache_worker.guard.fanotify import ATTRIBUTES, WRITTEN
 
+_SET = ATTRIBUTES | WRITTEN  # To set an mtime alone counts as a write.
 _FEW = 16  # Files. Looking at them also finds a `chmod` that has not yet returned.
 
 
@@ -24,9 +25,7 @@ class Modes:
     def __init__(self, files: Collection[File], on_stir: Callable[[], None]) -> None:
         self.found: dict[str, tuple[int, int, int]] = {}  # Each one's inode, mode and mtime.
         self.changed = False
-        self._tally = Tally(
-            files, ATTRIBUTES | WRITTEN, on_stir
-        )  # An mtime alone counts as written.
+        self._tally = Tally(files, _SET, on_stir)
         self.watched = self._tally.complete
         self._always_look = len(files) <= _FEW or (shares_unwatched() and not self.watched)
         self._seen = 0
@@ -36,7 +35,7 @@ class Modes:
 
     def stirs(self) -> int:
         """It grows whenever one of them is set. No event says to what, or if it was put back."""
-        before, self._seen = self._seen, self._tally.count(ATTRIBUTES | WRITTEN)
+        before, self._seen = self._seen, self._tally.count(_SET)
         if self.changed or (self._seen == before and not self._always_look):
             return self._seen
         for path, (inode, mode, mtime) in self.found.items():
