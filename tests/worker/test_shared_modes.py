@@ -92,7 +92,7 @@ def test_a_touch_reaches_no_later_task_nor_another_inputs_empty_file(
         touched, other = (
             run.m.declare_file(tmp_path / n, cache=True) for n in ("touched", "other")
         )
-        run.see(other, "true")
+        assert run.see(other, "stat -c %h in/other") == "2\n"  # The cache's and the sandbox's.
         run.see(touched, f"touch {flags} -d 2020-06-01 in/touched")
         for tree, name in [(touched, "touched"), (other, "other")]:
             assert run.see(tree, f"date -r in/{name} +%Y") != "2020\n"

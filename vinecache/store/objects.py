@@ -6,6 +6,7 @@ fixed mtime. Any write breaks the seal, so one `stat` shows whether it can be ha
 
 import contextlib
 import errno
+import functools
 import itertools
 import os
 import stat
@@ -117,6 +118,16 @@ def copy_with_holes(source: int, destination: int) -> None:
         start += sent
 
 
+def _is_empty(name: Cachename) -> bool:
+    """Such a file is never linked: most inputs have one, and a `touch` would reach them all."""
+    return name.hex == _hex_of_nothing(name.basis)
+
+
+@functools.cache
+def _hex_of_nothing(algorithm: str) -> str:
+    return digest_of(algorithm, b"").hex()
+
+
 def object_path(directory: str, name: Cachename) -> str:
     return f"{directory}/{name.hex[0]}/{name}"
 
@@ -218,6 +229,10 @@ class Objects:
 
     def commit(self, path: AnyPath, name: Cachename) -> bool:
         """Make a checked and sealed file the object. False if an equal one is there already."""
+        if _is_empty(name):
+            if is_new := not self.sealed(name):
+                self._replace(path, name, link=False)
+            return is_new
         try:
             os.link(path, self.path(name))
             return True
@@ -256,7 +271,7 @@ class Objects:
         try:
             if private:
                 copy_out(path, destination, name, private=True)
-            elif not info.st_size:  # As one inode, a `touch` of any would reach all other inputs.
+            elif _is_empty(name):
                 write_sealed(destination, b"", name.executable)
             else:
                 if info.st_nlink >= _MAX_LINKS and info.st_size <= _SMALL:

@@ -34,7 +34,7 @@ class Assembler:
         shell = not job.needs_library  # A call's command is the name of a function.
         script, mounted = self._depot.mount(plan, job.sources, pull, shell, not job.remakes)
         native = NativeTask.copy_of(job.settings)
-        if job.overdue and not (job.task._adopted or job.remakes):
+        if job.returning and not (job.task._adopted or job.remakes):
             native.set_priority(math.nextafter(job.task._priority, math.inf))
         outputs = plan.outputs
         if job.remakes:

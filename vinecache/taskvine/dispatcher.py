@@ -88,7 +88,7 @@ class Dispatcher:
         self._submit(job)
 
     def requeue(self, job: Job, delay: float = 0.0) -> None:
-        job.overdue = bool(job.native_id) and not job.strikes
+        job.returning = bool(job.native_id) and not job.strikes
         self.intake.add(job, delay)
 
     # The loop

@@ -53,7 +53,7 @@ class Job:
     renames = 0
     delivered = 0
     push_only = False
-    overdue = False  # It lost its place in TaskVine's queue through no fault, so it goes first.
+    returning = False  # It had a place in TaskVine's queue, and was taken out through no fault.
     keep_inputs = False  # Uncached inputs outlast an attempt, so that the next one has less to do.
 
     # Memoization.
@@ -109,4 +109,3 @@ class Job:
         if not isinstance(other.waiters, list):
             other.waiters = []
         other.waiters.append(self)
-        self.overdue = True

@@ -24,7 +24,7 @@ RIGHTS = rights(stat.S_IRUSR), rights(stat.S_IRUSR | stat.S_IXUSR)  # Indexed by
 class Modes:
     def __init__(self, files: Collection[File], on_stir: Callable[[], None]) -> None:
         self.found: dict[str, tuple[int, int, int]] = {}  # Each one's inode, mode and mtime.
-        self.changed = False
+        self.changed: set[str] = set()
         self._tally = Tally(files, _SET, on_stir)
         self.watched = self._tally.complete
         self._always_look = len(files) <= _FEW or (shares_unwatched() and not self.watched)
@@ -36,14 +36,14 @@ class Modes:
     def stirs(self) -> int:
         """It grows whenever one of them is set. No event says to what, or if it was put back."""
         before, self._seen = self._seen, self._tally.count(_SET)
-        if self.changed or (self._seen == before and not self._always_look):
+        if self._seen == before and not self._always_look:
             return self._seen
         for path, (inode, mode, mtime) in self.found.items():
             with contextlib.suppress(OSError):  # The worker has let go of it.
                 info = os.lstat(path)
                 differs = (rights(info.st_mode), info.st_mtime_ns) != (rights(mode), mtime)
-                if differs and info.st_ino == inode:
-                    self.changed = True
+                if differs and info.st_ino == inode and path not in self.changed:
+                    self.changed.add(path)
                     os.utime(path)  # Without its seal, no later guard takes that mode for its own.
         return self._seen
 
