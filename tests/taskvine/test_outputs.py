@@ -90,15 +90,21 @@ def test_what_lay_in_an_output_directory_is_kept_but_not_passed_on(cluster, tmp_
     assert "did not produce" in caplog.text
 
 
-def test_consumers_do_not_wait_behind_later_producers(cluster, tmp_path):
+@pytest.mark.parametrize("priority", [0, -3])
+def test_a_task_that_waits_for_its_producer_keeps_its_place(cluster, tmp_path, priority):
     order = tmp_path / "order"
     with cluster.run() as run:
-        for _ in range(40):
-            temp = run.m.declare_temp()
-            run.submit(run.task(f"echo p | tee -a {order} > out", outputs={"out": temp}))
-            run.submit(run.task(f"echo c >> {order}", {"in": temp}))
-        run.drain()
-    assert order.read_text().split()[:40].count("c") >= 10
+        temps = [run.m.declare_temp() for _ in range(31)]
+        tasks = [run.task("echo > out", outputs={"out": temp}) for temp in temps]
+        for number, temp in enumerate(temps[1:]):
+            tasks.insert(2 * number + 2, run.task("true", {"in": temp}))
+        tasks.append(run.task("true", {"in": temps[0]}))
+        for place, task in enumerate(tasks):
+            task.set_command(f"{task.command}; echo {place} >> {order}; sleep 0.01")
+            task.set_priority(priority)
+        run.finish(*tasks)
+    places = list(map(int, order.read_text().split()))
+    assert max(abs(place - turn) for turn, place in enumerate(places)) < 15
 
 
 def test_a_lost_temp_is_made_again(cluster, tmp_path):

@@ -19,11 +19,21 @@ from vinecache.taskvine.plan import Plan
 _WORKER_TRANSFERS = 10  # How many downloads and minitasks a stock worker runs at once.
 
 
+def _rank(job: Job) -> float:
+    """Its priority, with its place among equals in the last digits."""
+    priority = job.task._priority
+    step = math.ulp(priority) if math.isfinite(priority) else 0.0
+    return priority + step * (1 if job.returning else -job.number)
+
+
 class Assembler:
     def __init__(self, vine: Any, depot: Depot, outputs: Outputs) -> None:
         self._vine = vine
         self._depot = depot
         self._outputs = outputs
+        self.keeps_order = (
+            False  # Once a job has been held, TaskVine's own order is not the user's.
+        )
 
     def assemble(self, job: Job, pull_pool: bool) -> NativeTask:
         """Also fills in the job's deliveries and landings."""
@@ -34,8 +44,8 @@ class Assembler:
         shell = not job.needs_library  # A call's command is the name of a function.
         script, mounted = self._depot.mount(plan, job.sources, pull, shell, not job.remakes)
         native = NativeTask.copy_of(job.settings)
-        if job.returning and not (job.task._adopted or job.remakes):
-            native.set_priority(math.nextafter(job.task._priority, math.inf))
+        if job.number and (job.returning or self.keeps_order) and not job.task._adopted:
+            native.set_priority(_rank(job))
         outputs = plan.outputs
         if job.remakes:
             outputs = [mount for mount in outputs if isinstance(mount.file, TempFile)]

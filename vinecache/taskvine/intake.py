@@ -87,6 +87,7 @@ class Intake:
             if not job.finished and job.native is None:
                 if blocker := self._producers.blocker(job, self._inputs(job)):
                     job.wait_for(blocker)
+                    self._dispatcher.assembler.keeps_order = True
                 else:
                     free.append(job)
         done = 0
