@@ -13,6 +13,7 @@ import vinecache.taskvine as vine
 from tests.support.cluster import STOCK, Run
 from tests.support.content import FIRST_LINE, bulky, write
 from tests.support.origin import Page
+from vinecache.service.child import ChildService
 
 
 def queue_behind_a_gate(run, tmp_path, tasks, change):
@@ -231,3 +232,16 @@ def test_a_renamed_task_keeps_its_place_and_is_one_miss(cluster, tmp_path):
         assert run.m.cache_stats.task_misses == 23
     sent = "time_when_commit_start"
     assert first.std_output == "new\n" and first.get_metric(sent) < rest[-1].get_metric(sent)
+
+
+def test_a_service_that_dies_just_after_an_offer_costs_only_time(cluster, tmp_path, monkeypatch):
+    def flush(service, real=ChildService.flush):
+        service._process.kill()
+        service._process.wait()
+        real(service)
+
+    with cluster.run() as run:
+        run.see(run.m.declare_buffer(bulky("probe"), cache=True), "true")
+        monkeypatch.setattr(ChildService, "flush", flush)
+        file = run.m.declare_file(write(tmp_path / "in", bulky("whole")), cache=True)
+        assert run.see(file, FIRST_LINE) == "whole\n"

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 
 from ndcctools.taskvine import cvine
 
+from vinecache.errors import TransientError
 from vinecache.naming.files import hash_file
 from vinecache.naming.names import Cachename
 from vinecache.service.child import ChildService
@@ -82,7 +84,8 @@ class Puller:
         """Return once the service knows of everything that workers may now ask it for."""
         if self._offered:
             self._offered = False
-            self._service.flush()
+            with suppress(TransientError):  # It has died, so these tasks return and are pushed.
+                self._service.flush()
 
     def make_room_for(self, tree: Delivery) -> bool:
         """A second node lacks this tree. True if it now fans out as a pack, over peers."""
