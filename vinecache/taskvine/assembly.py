@@ -31,9 +31,7 @@ class Assembler:
         self._vine = vine
         self._depot = depot
         self._outputs = outputs
-        self.keeps_order = (
-            False  # Once a job has been held, TaskVine's own order is not the user's.
-        )
+        self.keeps_order = False  # Once a job is held, TaskVine's order is not the user's.
 
     def assemble(self, job: Job, pull_pool: bool) -> NativeTask:
         """Also fills in the job's deliveries and landings."""

@@ -45,7 +45,7 @@ class Modes:
                 if differs and info.st_ino == inode and path not in self.changed:
                     self.changed.add(path)
                     os.utime(path)  # Without its seal, no later guard takes that mode for its own.
-        return self._seen
+        return self._tally.count(_SET)  # A mode may have been put back since the first count.
 
     def close(self, descriptors: Mapping[str, int]) -> None:
         self._tally.close(descriptors.get(path, path) for path in self.found)
