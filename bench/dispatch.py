@@ -15,7 +15,10 @@ SIDES = {
     "ours": ("vinecache.taskvine", "vinecache-worker"),
     "stock": ("ndcctools.taskvine", "vine_worker"),
     "pushed": ("vinecache.taskvine", "vine_worker"),
+    "trusting": ("vinecache.taskvine", "vinecache-worker"),
 }
+EXTRAS = {"pushed": "ours on a stock worker", "trusting": "with VINECACHE_TRUST_TASKS"}
+TREE = 7000  # Files, as in a small conda environment.
 
 
 def double(x):
@@ -47,6 +50,15 @@ def _declared_once(manager, path):
     return manager.declare_file(path, cache=True)
 
 
+def linked_tree(vine, manager, folder, number):
+    return _with_tree(vine.Task(":"), manager, folder)
+
+
+def _with_tree(task, manager, folder):
+    task.add_input(_declared_once(manager, f"{folder}/inputs"), "in", mount_symlink=True)
+    return task
+
+
 def python_task(vine, manager, folder, number):
     return vine.PythonTask(double, number)
 
@@ -55,12 +67,18 @@ def function_call(vine, manager, folder, number):
     return vine.FunctionCall("library", "double", number)
 
 
+def call_with_tree(vine, manager, folder, number):
+    return function_call(vine, manager, folder, number)
+
+
 def seconds_for(side, make, count, folder):
     """From the first submit to the last result, with the worker already running."""
     module, program = SIDES[side]
     vine = importlib.import_module(module)
     os.makedirs(f"{folder}/inputs")
-    for number in range(count if make in (own_input, own_cached_input) else 1):
+    files = dict.fromkeys([own_input, own_cached_input], count)
+    files |= dict.fromkeys([linked_tree, call_with_tree], TREE)
+    for number in range(files.get(make, 1)):
         Path(f"{folder}/inputs/{number}").write_bytes(os.urandom(1000))
     with vine.Manager(port=0, run_info_path=f"{folder}/logs") as manager:
         flags = ["--single-shot", "--cores", "2", "--workspace", f"{folder}/workspace"]
@@ -68,10 +86,13 @@ def seconds_for(side, make, count, folder):
             [program, *flags, "127.0.0.1", str(manager.port)], stdout=subprocess.DEVNULL
         )
         warm_up = vine.Task("sleep 1")
-        if make is function_call:
-            manager.install_library(
-                manager.create_library_from_functions("library", double, add_env=False)
-            )
+        if make is linked_tree:
+            _with_tree(warm_up, manager, folder)
+        if make in (function_call, call_with_tree):
+            library = manager.create_library_from_functions("library", double, add_env=False)
+            if make is call_with_tree:
+                _with_tree(library, manager, folder)
+            manager.install_library(library)
             warm_up = function_call(vine, manager, folder, 0)
         manager.submit(warm_up)
         while not manager.empty():
@@ -94,28 +115,29 @@ def seconds_for(side, make, count, folder):
 def in_new_process(scratch, side, make, count):
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         environment = {**os.environ, "VINECACHE_DIR": folder, "VINECACHE_NODE_DIR": f"{folder}/n"}
+        environment["VINECACHE_TRUST_TASKS"] = str(int(side == "trusting"))
         command = [sys.executable, "-m", __name__, side, make.__name__, str(count), folder]
         return float(subprocess.check_output(command, env=environment).split()[-1])
 
 
 def run(scratch):
-    for work, make, count in [
+    for work, make, count, *extras in [
         ("no-op Tasks", no_op, 2000),
         ("Tasks, each with its own small input", own_input, 2000),
         ("the same, with cache=True", own_cached_input, 2000),
-        ("Tasks that share one cached input", shared_input, 2000),
+        ("Tasks that share one cached input", shared_input, 2000, "pushed"),
+        (f"Tasks that share a linked tree of {TREE:,} files", linked_tree, 500, "trusting"),
         ("PythonTasks", python_task, 200),
-        ("FunctionCalls", function_call, 500),
+        ("FunctionCalls", function_call, 500, "pushed"),
+        ("FunctionCalls whose library has that tree", call_with_tree, 500, "trusting"),
     ]:
         sides = {
             side: functools.partial(in_new_process, scratch, side, make, count)
-            for side in SIDES
-            if side != "pushed" or make in (shared_input, function_call)
+            for side in ("ours", "stock", *extras)
         }
         took = medians(sides, rounds=7)
         note = f"{count / took['ours']:.0f} a second"
-        if "pushed" in took:
-            note += f"; ours on a stock worker {took['pushed']:.2f} s"
+        note += "".join(f"; {EXTRAS[side]} {took[side]:.2f} s" for side in extras)
         yield Row(f"{count:,} {work}", took["ours"], "stock", took["stock"], 0.9, note)
 
     few, many = (in_new_process(scratch, "ours", no_op, count) for count in (10_000, 100_000))

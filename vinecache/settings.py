@@ -38,9 +38,9 @@ def forced() -> bool:
     return _is_on("VINECACHE_FORCE")
 
 
-def shares_unwatched() -> bool:
-    """Whether a worker's tasks share even those files that its guard cannot watch."""
-    return _is_on("VINECACHE_SHARE_UNWATCHED")
+def trusts_tasks() -> bool:
+    """Whether a worker leaves out the guard's costly steps: copies, and each task's last look."""
+    return _is_on("VINECACHE_TRUST_TASKS")
 
 
 def is_shared(folder: str) -> bool:

@@ -75,10 +75,10 @@ def test_a_file_without_a_lease_is_guarded_too(tmp_path, monkeypatch, scribble, 
     path = write(tmp_path / "file", "clean\n")
     files = leases.Files([str(path)], None, sealed=False)
     os.link(path, tmp_path / "link")
-    assert files.look() == (True, 0)
+    assert files.look(thorough=True) == (True, 0)
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
     subprocess.run(scribble.format("link"), shell=True, check=True, cwd=tmp_path, env=environment)
-    assert not files.look()[0]
+    assert not files.look(thorough=True)[0]
 
 
 def test_a_tree_may_have_more_files_than_a_process_has_descriptors(cluster, tmp_path):

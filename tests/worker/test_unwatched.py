@@ -134,7 +134,7 @@ def test_they_are_shared_on_request_and_lasting_changes_are_found(
     cluster, tmp_path, monkeypatch, caplog
 ):
     cluster.program = limited(tmp_path, "groups 0")
-    monkeypatch.setenv("VINECACHE_SHARE_UNWATCHED", "1")
+    monkeypatch.setenv("VINECACHE_TRUST_TASKS", "1")
     with cluster.run() as run:
         tree = run.m.declare_file(numbered_files(tmp_path / "in", 20), cache=True)
         assert run.see(tree, LINKS.format("in/0")) != "1\n"

@@ -47,7 +47,7 @@ def _explain() -> None:
     processes.complain(
         "fanotify cannot watch some shared inputs here, so each task gets its own copies. It needs "
         "Linux 5.13, a local disk, and room under the limits in /proc/sys/fs/fanotify. "
-        "If no task changes its inputs, set VINECACHE_SHARE_UNWATCHED=1"
+        "If no task changes its inputs, set VINECACHE_TRUST_TASKS=1"
     )
 
 

@@ -13,14 +13,16 @@ _BYTECODE = "__pycache__"  # Python adds these to any environment, and checks wh
 
 class _Listed(NamedTuple):
     ctime: int
+    mode: int
     entries: int  # A hash of their names and inodes.
     has_bytecode: bool
 
 
 def _list(path: str) -> tuple[_Listed, list[os.DirEntry[str]]]:
-    ctime, entries = os.lstat(path).st_ctime_ns, list(os.scandir(path))
+    info, entries = os.lstat(path), list(os.scandir(path))
     others = frozenset([(one.name, one.inode()) for one in entries if one.name != _BYTECODE])
-    return _Listed(ctime, hash(others), len(others) < len(entries)), entries
+    has_bytecode = len(others) < len(entries)
+    return _Listed(info.st_ctime_ns, info.st_mode, hash(others), has_bytecode), entries
 
 
 class Directories:
@@ -54,8 +56,9 @@ class Directories:
     def _wait_out(self, ctime: int) -> None:
         wait_out(ctime, storage_of(os.fsencode(self._top)), patience=2)
 
-    def intact(self) -> bool:
-        if self._tally and self._sound and self._may_have_changed(self._tally):
+    def intact(self, thorough: bool) -> bool:
+        """`thorough` also finds a change that the kernel has yet to report."""
+        if self._tally and self._sound and (self._may_have_changed(self._tally) or thorough):
             try:
                 self._sound = all(map(self._unchanged, self._listed))
             except OSError:
@@ -70,10 +73,12 @@ class Directories:
         return self._events != before or not tally.complete
 
     def _unchanged(self, path: str) -> bool:
-        before, ctime = self._listed[path], os.lstat(path).st_ctime_ns
-        if ctime == before.ctime:
+        before, info = self._listed[path], os.lstat(path)
+        if info.st_mode != before.mode:
+            return False
+        if info.st_ctime_ns == before.ctime:
             return True
-        self._wait_out(ctime)
+        self._wait_out(info.st_ctime_ns)
         now = self._listed[path] = _list(path)[0]
         return now.entries == before.entries and now.has_bytecode and not before.has_bytecode
 

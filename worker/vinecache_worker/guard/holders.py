@@ -12,7 +12,7 @@ _WORTH_A_HELPER = 8000  # Files. They take as long to lease as a helper takes to
 
 
 class Holder:
-    """Answers for its files as `leases.Files` does, and leases them while its maker goes on."""
+    """It keeps `leases.Files` in a helper, which leases them while its maker goes on."""
 
     def __init__(self, paths: list[str], executables: set[str] | None) -> None:
         questions, self._questions = os.pipe()
@@ -30,13 +30,12 @@ class Holder:
             self._unwatched = next(self._answers, {})
         return self._unwatched
 
-    def ask(self) -> None:
+    def ask(self, thorough: bool) -> None:
         self.unwatched()
         with contextlib.suppress(BrokenPipeError):
-            os.write(self._questions, b"?")
+            os.write(self._questions, bytes([thorough]))
 
-    def look(self) -> leases.Verdict:
-        """After `ask`."""
+    def answer(self) -> leases.Verdict:
         return next(self._answers, (False, 0))
 
     def close(self) -> None:
@@ -50,17 +49,17 @@ def hold(paths: list[str], executables: set[str] | None, questions: int) -> Iter
     leases.listen()
     files = leases.Files(paths, executables, sealed=True)
     yield files.unwatched()
-    while os.read(questions, 1):
-        yield files.look()
+    while question := os.read(questions, 1):
+        yield files.look(thorough=any(question))
     files.close()
 
 
-def look_at_all(parts: list[Holder | leases.Files]) -> leases.Verdict:
+def look_at_all(parts: list[Holder | leases.Files], thorough: bool) -> leases.Verdict:
     """Each is asked, since each breaks the seals of what it finds changed. Helpers look at once."""
     for part in parts:
         if isinstance(part, Holder):
-            part.ask()
-    verdicts = [part.look() for part in parts]
+            part.ask(thorough)
+    verdicts = [one.answer() if isinstance(one, Holder) else one.look(thorough) for one in parts]
     return all(sound for sound, _ in verdicts), sum(stirs for _, stirs in verdicts)
 
 

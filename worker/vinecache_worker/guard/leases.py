@@ -1,7 +1,7 @@
 """Files that must stay as they are.
 
 Linux tells the holder of a lease before anyone may open the file for writing, through whichever
-link. So a leased file needs no looking at.
+link. So the bytes of a leased file need no looking at.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from collections.abc import Container
 
 from vinecache.errors import VinecacheError
 from vinecache.naming.stamps import READ
-from vinecache.settings import shares_unwatched
+from vinecache.settings import trusts_tasks
 from vinecache.store.objects import SEAL_NS
 from vinecache_worker.guard.modes import RIGHTS, Modes, rights
 from vinecache_worker.guard.suspects import Suspects
@@ -173,14 +173,14 @@ class Files:
                 self._opened.add(path)
                 file.denounce()
                 self._sound &= os.path.samestat(file.status, os.fstat(descriptor))
-                self._sound &= file.watched or shares_unwatched()  # A copy may be under way.
+                self._sound &= file.watched or trusts_tasks()  # A copy may be under way.
                 # This fails if we took so long that the kernel has let the writer in.
                 fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
             except (OSError, VinecacheError):
                 self._sound = False
             self._release(descriptor)
 
-    def look(self) -> Verdict:
+    def look(self, thorough: bool) -> Verdict:
         with self._lock:
             for path, file in list(self._unleased.items()):
                 if not file.unchanged():
@@ -189,7 +189,7 @@ class Files:
                         os.utime(path)  # No store may hand it out again.
                 elif path in self._opened and not file.is_open:
                     self._lease_again(file)
-            stirs = self._modes.stirs()
+            stirs = self._modes.stirs(self._descriptors, thorough)
             self._sound &= not self._modes.changed
             return self._sound, stirs
 

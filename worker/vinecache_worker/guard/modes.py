@@ -5,12 +5,11 @@ import os
 import stat
 from collections.abc import Callable, Collection, Mapping
 
-from vinecache.settings import shares_unwatched
+from vinecache.settings import trusts_tasks
 from vinecache_worker.guard.events import File, Tally
 from vinecache_worker.guard.fanotify import ATTRIBUTES, WRITTEN
 
 _SET = ATTRIBUTES | WRITTEN  # To set an mtime alone counts as a write.
-_FEW = 16  # Files. Looking at them also finds a `chmod` that has not yet returned.
 
 
 def rights(mode: int) -> int:
@@ -27,25 +26,36 @@ class Modes:
         self.changed: set[str] = set()
         self._tally = Tally(files, _SET, on_stir)
         self.watched = self._tally.complete
-        self._always_look = len(files) <= _FEW or (shares_unwatched() and not self.watched)
+        self._always_look = trusts_tasks() and not self.watched
         self._seen = 0
 
     def add(self, path: str, info: os.stat_result) -> None:
         self.found[path] = info.st_ino, info.st_mode, info.st_mtime_ns
 
-    def stirs(self) -> int:
-        """It grows whenever one of them is set. No event says to what, or if it was put back."""
+    def stirs(self, descriptors: Mapping[str, int], thorough: bool) -> int:
+        """It grows whenever one of them is set. No event says to what, or if it was put back.
+
+        A `chmod` can wait for the disk between its change and its report. `thorough` finds that.
+        """
         before, self._seen = self._seen, self._tally.count(_SET)
-        if self._seen == before and not self._always_look:
+        if not (thorough or self._seen != before or self._always_look):
             return self._seen
-        for path, (inode, mode, mtime) in self.found.items():
-            with contextlib.suppress(OSError):  # The worker has let go of it.
-                info = os.lstat(path)
-                differs = (rights(info.st_mode), info.st_mtime_ns) != (rights(mode), mtime)
-                if differs and info.st_ino == inode and path not in self.changed:
-                    self.changed.add(path)
-                    os.utime(path)  # Without its seal, no later guard takes that mode for its own.
+        for path, found in self.found.items():
+            try:
+                info = os.stat(file := descriptors.get(path, path))
+            except OSError:  # The worker has let go of it.
+                continue
+            if (info.st_ino, info.st_mode, info.st_mtime_ns) != found:
+                self._compare(path, file, info)
         return self._tally.count(_SET)  # A mode may have been put back since the first count.
+
+    def _compare(self, path: str, file: File, info: os.stat_result) -> None:
+        inode, mode, mtime = self.found[path]
+        differs = (rights(info.st_mode), info.st_mtime_ns) != (rights(mode), mtime)
+        if differs and info.st_ino == inode and path not in self.changed:
+            self.changed.add(path)
+            with contextlib.suppress(OSError):
+                os.utime(file)  # Without its seal, no later guard takes that mode for its own.
 
     def close(self, descriptors: Mapping[str, int]) -> None:
         self._tally.close(descriptors.get(path, path) for path in self.found)

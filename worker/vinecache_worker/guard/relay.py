@@ -68,10 +68,8 @@ class Relay:
                 call = body.partition(b" ")[0].strip()
                 if call not in self._running:  # The first message only says hello.
                     self._answer(body)
-                elif self._running[call]:  # Its outputs may take long.
+                else:  # Its outputs may take long, and calls share a look through a tree.
                     threading.Thread(target=self._conclude, args=(call, body)).start()
-                else:
-                    self._conclude(call, body)
         finally:
             with self._lock:
                 os.close(self._results)
@@ -82,7 +80,7 @@ class Relay:
             self._answer(result)
 
     def _begin(self, call: bytes, sandbox: str) -> list[str]:
-        spoiled, orders = self._warden.look(self._library), None
+        spoiled, orders = self._warden.look(self._library, final=False), None
         folder = f"{self._warden.workspace.path}/{sandbox}"
         with (
             contextlib.suppress(FileNotFoundError),
@@ -99,7 +97,7 @@ class Relay:
 
     def _end(self, call: bytes, sandbox: str) -> list[str]:
         own = self._warden.end(sandbox) if self._running.pop(call) else []
-        return own + self._warden.look(self._library)
+        return own + self._warden.look(self._library, final=True)
 
     def _stopped(self, call: bytes, check: Callable[[str], list[str]]) -> bool:
         """If the check fails, the report becomes all that the call has left."""

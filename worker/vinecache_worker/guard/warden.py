@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from vinecache.service.orders import Orders, Shared
-from vinecache.settings import shares_unwatched
+from vinecache.settings import trusts_tasks
 from vinecache_worker.courier import Courier
 from vinecache_worker.guard import copies, leases, outputs
 from vinecache_worker.guard.suspects import Suspects
@@ -38,7 +38,7 @@ class Warden:
         with self._lock:
             task = self._tasks[sandbox] = self._tasks[sandbox]._replace(began=time.monotonic())
         originals = {entry: one.unwatched for entry, one in task.watches.items() if one.unwatched}
-        if originals and not (spoiled or shares_unwatched()):
+        if originals and not (spoiled or trusts_tasks()):
             for entry in (spoiled := copies.swap_in(self.workspace, sandbox, originals)):
                 task.watches[entry].sound = False  # A library hears of it from later checks.
         return spoiled
@@ -68,15 +68,15 @@ class Warden:
             watch = self._watches[entry] = Watch(path, inode)
         return watch
 
-    def look(self, sandbox: str) -> list[str]:
+    def look(self, sandbox: str, final: bool) -> list[str]:
         """KeyError if the task was not started here."""
         watches, _, began = self._tasks[sandbox]
-        return [entry for entry, watch in watches.items() if not watch.spared(sandbox, began)]
+        return [entry for entry, one in watches.items() if not one.spared(sandbox, began, final)]
 
     def end(self, sandbox: str) -> list[str]:
         orders = self._tasks[sandbox].orders
         outputs.settle(f"{self.workspace.path}/{sandbox}", self.workspace.cache, orders)
-        spoiled = self.look(sandbox)
+        spoiled = self.look(sandbox, final=True)
         with self._lock:
             del self._tasks[sandbox]
         return spoiled

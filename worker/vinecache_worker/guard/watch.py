@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from vinecache.errors import VinecacheError
 from vinecache.service.orders import Shared
+from vinecache.settings import trusts_tasks
 from vinecache_worker.guard import leases
 from vinecache_worker.guard.directories import Directories
 from vinecache_worker.guard.holders import Holder, hold_all, look_at_all
@@ -38,6 +39,7 @@ class Watch:
         self._begun = False
         self._linked = False
         self._stirs, self._stirred_at = 0, ALL_ALONG - 1  # When the last one was noticed.
+        self._looked_through_at = ALL_ALONG  # When the last thorough look began.
         self._sole_user: str | None = None
 
     def enter(self, user: str, shared: Shared, courier: "Courier") -> bool:
@@ -60,7 +62,7 @@ class Watch:
             except (OSError, VinecacheError):
                 self.sound = False
             self.last_used = time.monotonic()
-            if not self._intact():
+            if not self._intact(thorough=False):
                 return False
             self._vouch(shared)
             return True
@@ -88,24 +90,32 @@ class Watch:
                 leases.Files([self.path], courier.executables(shared.entry), sealed=True)
             ]
 
-    def spared(self, user: str, since: float) -> bool:
-        """Whether nothing was done to it, but by a task that had it to itself."""
-        self.last_used = time.monotonic()
-        with self._lock:
-            return self._sole_user == user or (self._intact() and self._stirred_at < since)
+    def spared(self, user: str, since: float, final: bool) -> bool:
+        """Whether nothing was done to it, but by a task that had it to itself.
 
-    def _intact(self) -> bool:
-        sound, stirs = look_at_all(self._files)
+        A result may rest only on a `final` answer. Those who wait for one share the next look.
+        """
+        self.last_used = asked = time.monotonic()
+        if not final and self._lock.locked():
+            return True
+        with self._lock:
+            thorough = final and self._looked_through_at <= asked and not trusts_tasks()
+            return self._sole_user == user or (self._intact(thorough) and self._stirred_at < since)
+
+    def _intact(self, thorough: bool) -> bool:
+        if thorough:
+            self._looked_through_at = time.monotonic()
+        sound, stirs = look_at_all(self._files, thorough)
         if stirs != self._stirs:
             self._stirs, self._stirred_at = stirs, time.monotonic()
         if self.directories:
-            sound &= self.directories.intact()
+            sound &= self.directories.intact(thorough)
         replaced = self._linked and inode_at(self.path) != self.inode
         return self.sound and sound and not replaced
 
     def check_directories(self) -> None:
         if self.directories:
-            self.directories.intact()
+            self.directories.intact(thorough=False)
 
     def close(self) -> None:
         with self._lock:
