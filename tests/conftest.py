@@ -25,7 +25,13 @@ def private_folders(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("VINECACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("VINECACHE_NODE_DIR", str(home / "node"))
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
-    for variable in ("VINECACHE_NODE_SIZE", "VINECACHE_FORCE", "TCP_LOW_PORT", "TCP_HIGH_PORT"):
+    for variable in (
+        "VINECACHE_NODE_SIZE",
+        "VINECACHE_FORCE",
+        "VINECACHE_TRUST_TASKS",
+        "TCP_LOW_PORT",
+        "TCP_HIGH_PORT",
+    ):
         monkeypatch.delenv(variable, raising=False)
 
 

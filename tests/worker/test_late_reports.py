@@ -2,6 +2,9 @@
 
 import shlex
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,10 @@ import pytest
 from tests.support.calls import call, shell_library
 from tests.support.content import write
 from tests.support.scribbling import CHMOD, PLAIN, numbered_files, wait_for
+from vinecache.service.orders import Fingerprint, Shared
+from vinecache_worker.guard import watch
+from vinecache_worker.guard.events import Tally
+from vinecache_worker.guard.holders import look_at_all
 
 
 def hear_nothing(cluster, folder, descriptors=1024):
@@ -53,3 +60,27 @@ def test_a_calls_last_check_finds_it_in_its_librarys_tree(cluster, tmp_path):
         shared = run.finish(call("realpath $DATA/7")).output.strip()
         Path(shared).chmod(0o500)
         assert run.finish(call(PLAIN.format("$DATA/7"))).output == "plain\n"
+
+
+def test_a_check_shares_no_look_that_began_before_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(Tally, "count", lambda *_: 0)
+    path = write(tmp_path / "temp", "")
+    with path.open("rb") as stream:
+        shared = Shared("temp", False, Fingerprint.of(stream, False))
+    one = watch.Watch(str(path), path.stat().st_ino)
+    assert one.enter("first", shared, None)
+    looked = threading.Event()
+
+    def slow_look(*arguments):
+        verdict = look_at_all(*arguments)
+        looked.set()
+        time.sleep(0.2)
+        return verdict
+
+    monkeypatch.setattr(watch, "look_at_all", slow_look)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(one.spared, "first", watch.ALL_ALONG, final=True)
+        looked.wait()
+        path.chmod(0o700)
+        assert (one.spared("second", watch.ALL_ALONG, final=True), first.result()) == (False, True)
+    one.close()

@@ -232,6 +232,22 @@ def test_bytecode_and_opening_for_writing_cost_no_second_run(cluster, tmp_path, 
     assert (runs.read_text(), caplog.text) == ("\n" * 4, "")
 
 
+@pytest.mark.parametrize(
+    ("change", "undoing"), [("touch added", "rm added"), ("mv file moved", "mv moved file")]
+)
+def test_a_new_bytecode_folder_hides_no_change_beside_it(cluster, tmp_path, change, undoing):
+    started, changed, read, done = (tmp_path / step for step in "1234")
+    with cluster.run() as run:
+        tree = run.m.declare_file(write(tmp_path / "in" / "file", "").parent, cache=True)
+        look = f"ls in/ | grep -v pycache; touch {read}; {wait_for(done)}"
+        reader = run.task(f"touch {started}; {wait_for(changed)}; {look}")
+        changing = f"cd in; {wait_for(started)}; mkdir __pycache__; {change}; touch {changed}"
+        changer = run.task(f"{changing}; {wait_for(read)}; {undoing}; touch {done}")
+        for task in (reader, changer):
+            task.add_input(tree, "in", mount_symlink=True)
+        assert run.finish(changer, reader).std_output == "file\n"
+
+
 def test_what_a_task_may_do_with_a_shared_input_costs_no_second_run(cluster, tmp_path, caplog):
     runs = tmp_path / "runs"
     command = (

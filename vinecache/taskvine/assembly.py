@@ -31,7 +31,7 @@ class Assembler:
         self._vine = vine
         self._depot = depot
         self._outputs = outputs
-        self.keeps_order = False  # Once a job is held, TaskVine's order is not the user's.
+        self.keeps_order = False  # Jobs that wait for producers reach TaskVine out of order.
 
     def assemble(self, job: Job, pull_pool: bool) -> NativeTask:
         """Also fills in the job's deliveries and landings."""

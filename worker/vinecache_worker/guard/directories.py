@@ -5,8 +5,9 @@ import os
 from typing import NamedTuple
 
 from vinecache.naming.stamps import storage_of, wait_out
+from vinecache.settings import trusts_tasks
 from vinecache_worker.guard.events import Tally
-from vinecache_worker.guard.fanotify import ATTRIBUTES, RELISTED
+from vinecache_worker.guard.fanotify import ATTRIBUTES, DISPLACED, RELISTED
 
 _BYTECODE = "__pycache__"  # Python adds these to any environment, and checks what it finds there.
 
@@ -80,7 +81,14 @@ class Directories:
             return True
         self._wait_out(info.st_ctime_ns)
         now = self._listed[path] = _list(path)[0]
-        return now.entries == before.entries and now.has_bytecode and not before.has_bytecode
+        gained_bytecode = now.has_bytecode and not before.has_bytecode
+        return now.entries == before.entries and gained_bytecode and self._nothing_undone()
+
+    def _nothing_undone(self) -> bool:
+        """Ask after listing, which waits until each change to the directory has been reported."""
+        if self._tally and self._tally.complete:
+            return not self._tally.count(DISPLACED | ATTRIBUTES)
+        return trusts_tasks()
 
     def close(self) -> None:
         if self._tally:

@@ -97,7 +97,7 @@ class Watch:
         """
         self.last_used = asked = time.monotonic()
         if not final and self._lock.locked():
-            return True
+            return self.sound
         with self._lock:
             thorough = final and self._looked_through_at <= asked and not trusts_tasks()
             return self._sole_user == user or (self._intact(thorough) and self._stirred_at < since)
