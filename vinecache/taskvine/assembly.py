@@ -5,7 +5,7 @@ from typing import Any
 
 from ndcctools.taskvine import cvine
 
-from vinecache.service.wire import FEATURE
+from vinecache.service.wire import FEATURE, Level
 from vinecache.taskvine.delivery import Delivery, Mounted, attach, flatten
 from vinecache.taskvine.depot import Depot
 from vinecache.taskvine.file import TempFile
@@ -38,7 +38,7 @@ class Assembler:
         plan, library = job.plan, job.library
         pull = pull_pool and not job.push_only
         if library and library.deliveries is None:
-            self._install(library, pull, pull_pool)
+            self._install(library, pull and not library.push_only, pull_pool)
         shell = not job.needs_library  # A call's command is the name of a function.
         script, mounted = self._depot.mount(plan, job.sources, pull, shell, not job.remakes)
         native = NativeTask.copy_of(job.settings)
@@ -89,7 +89,12 @@ class Assembler:
         self._depot.hold(deliveries)
 
     def uninstall(self, library: Library) -> None:
-        library.retired = True
-        if library.deliveries is not None:
-            cvine.vine_manager_remove_library(self._vine, library.name)
-            self._depot.drop(library.deliveries, clear=False)
+        self.remove_template(library.name)
+        for one in library.deliveries or ():
+            self._depot.drop([one], clear=one.level is Level.TASK)
+
+    def remove_template(self, name: str) -> bool:
+        """Whether TaskVine is now rid of that library. In 7.10 it always is."""
+        cvine.vine_manager_remove_library(self._vine, name)
+        find = getattr(cvine, "vine_manager_find_library_template", None)
+        return not (find and find(self._vine, name))

@@ -23,6 +23,7 @@ from vinecache.taskvine.producers import Producers
 from vinecache.taskvine.push import Pusher
 from vinecache.taskvine.recovery import Recovery
 from vinecache.taskvine.remaking import absent_temp, remake
+from vinecache.taskvine.retiring import blocker_of
 from vinecache.taskvine.route import Route
 from vinecache.taskvine.task import Outcome, Task
 
@@ -79,13 +80,12 @@ class Dispatcher:
         self._producers.add(job)
         self.intake.add(job)
 
-    def run_own(
-        self, plan: Plan, given: tuple[Mounted, ...], on_end: Callable[[Job], None]
-    ) -> None:
+    def run_own(self, plan: Plan, given: tuple[Mounted, ...], on_end: Callable[[Job], None]) -> Job:
         """Run a small task of the manager's own."""
         job = Job(Task._of_the_manager(plan), plan)
         job.given, job.on_end = given, on_end
         self._submit(job)
+        return job
 
     def requeue(self, job: Job, delay: float = 0.0) -> None:
         job.returning = bool(job.native_id) and not job.strikes
@@ -171,6 +171,9 @@ class Dispatcher:
         if library and (library.retired or library.sources is None):
             self.requeue(job)
             return
+        if library and (blocker := blocker_of(self, library)):
+            job.wait_for(blocker)
+            return
         if absent := absent_temp(job.sources, self.address):
             job.wait_for(remake(self, absent))
             return
@@ -184,12 +187,6 @@ class Dispatcher:
             one.fallible or one.temp for one in job.deliveries
         ):
             self.recovery.watch(job, native)
-
-    def reload(self, library: Library) -> None:
-        """Have the library's inputs named and delivered anew."""
-        if not library.retired:
-            self.assembler.uninstall(library)
-            self.libraries[library.name] = Library(library.name, library.task)
 
     # Taking back
 
@@ -252,10 +249,9 @@ class Dispatcher:
             for delivery in job.deliveries:
                 if delivery.placeholder:
                     self.depot.prepare(delivery)
-            self._start_over(job)
+            self.start_over(job)
             return
-        if self.recovery.found_spoiled_input(job, pointer):
-            self._start_over(job)
+        if self.recovery.reruns_if_spoiled(job, pointer):
             return
         self._take_back(job, clear=result != cvine.VINE_RESULT_CANCELLED).surrender()
         job.template = NativeTask(address_of(task._task))
@@ -264,7 +260,7 @@ class Dispatcher:
             self._arrivals.accept(job)
         self.finish(job)
 
-    def _start_over(self, job: Job) -> None:
+    def start_over(self, job: Job) -> None:
         self._take_back(job, clear=False)
         self.outputs.discard(job.landings, set())
         job.renames += 1

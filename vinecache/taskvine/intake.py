@@ -105,6 +105,9 @@ class Intake:
 
     def _name_one(self, job: Job, resolver: Resolver) -> None:
         dispatcher, memoizer, keep = self._dispatcher, self._dispatcher.memoizer, job.keep_inputs
+        if job.needs_library and not job.library:
+            dispatcher.fail(job, f"no library is named {job.needs_library}", "missing library")
+            return
         if job.library and job.library.sources is None:
             self._name_library(job.library, resolver)
         if job.remakes:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vinecache.naming.names import Unnameable
 from vinecache.taskvine.delivery import Delivery
@@ -12,18 +12,23 @@ from vinecache.taskvine.file import PathFile
 from vinecache.taskvine.sources import Source
 from vinecache.taskvine.task import Task
 
+if TYPE_CHECKING:
+    from vinecache.taskvine.job import Job
+
 GENERATED = ("library_code.py", "library_info.clpk")
 
 
 class Library:
-    def __init__(self, name: str, task: Task) -> None:
+    def __init__(self, name: str, task: Task, push_only: bool = False) -> None:
         self.name = name
         self.task = task
+        self.push_only = push_only
         self.plan = task._plan
         self.sources: tuple[Source, ...] | None = None
         self.deliveries: tuple[Delivery, ...] | None = None  # Set once TaskVine has it.
         self.digest: str | Unnameable | None = None  # Of its command, environment and inputs.
         self.retired = False
+        self.blocker: Job | None = None
 
 
 def freshly_generated(generate: Callable[[], Task]) -> Task:

@@ -20,6 +20,7 @@ from vinecache.taskvine.delivery import Delivery
 from vinecache.taskvine.file import UrlFile
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.native import NativeTask
+from vinecache.taskvine.retiring import reload
 from vinecache.taskvine.sources import Source
 
 if TYPE_CHECKING:
@@ -118,8 +119,8 @@ class Recovery:
         elif fallible:
             self._unbench()  # TaskVine sends peers for a pushed file before it has arrived.
 
-    def found_spoiled_input(self, job: Job, returned: Any) -> bool:
-        """Whether the task's guard ended it. If so, it is to run again, on a private copy."""
+    def reruns_if_spoiled(self, job: Job, returned: Any) -> bool:
+        """Whether the task's guard ended it. If so, it runs again, on a private copy."""
         # TaskVine 7.10 does not pass on the status of a call.
         stopped = job.needs_library or cvine.vine_task_get_exit_code(returned) == EXIT_SPOILED
         stdout = (stopped and cvine.vine_task_get_stdout(returned)) or ""
@@ -127,13 +128,15 @@ class Recovery:
             return False
         guarded = [delivery for delivery in job.deliveries if delivery.guarded]
         # A report names nothing if the guard gave no answer, which need not happen again.
-        for delivery in guarding.reported(stdout, guarded) or (guarded if job.renames > 1 else ()):
+        spoiled = guarding.reported(stdout, guarded) or (guarded if job.renames > 1 else ())
+        if not job.given:  # A minitask's trial concludes, and its tasks are named again.
+            self._dispatcher.start_over(job)
+        for delivery in spoiled:
             self._dispatcher.depot.stop_sharing(delivery)
-            if job.library and delivery in (job.library.deliveries or ()):
-                self._dispatcher.reload(job.library)
+            self._reload_libraries([job], delivery)
             for user in self._withdraw_users(delivery):
                 self._dispatcher.requeue(user)
-        return not job.given  # A minitask's trial concludes, and its tasks are named again.
+        return not job.given
 
     def _apply(self, report: Failure, delivery: Delivery) -> None:
         if report.kind != "crowded":
@@ -159,10 +162,14 @@ class Recovery:
         users = [job for job in self.watched if delivery in job.deliveries and not job.given]
         users = [job for job in users if job.native and job.native.queued]
         for job in users:
-            if job.library and delivery in (job.library.deliveries or ()):
-                self._dispatcher.reload(job.library)
             self._dispatcher.withdraw(job)
+        self._reload_libraries(users, delivery)
         return users
+
+    def _reload_libraries(self, calls: list[Job], delivery: Delivery) -> None:
+        for job in calls:
+            if job.library and delivery in (job.library.deliveries or ()):
+                reload(self._dispatcher, job.library)
 
     def spread(self, error: Exception, delivery: Delivery) -> None:
         self._settle_all(self._withdraw_users(delivery), error, delivery)
@@ -177,7 +184,7 @@ class Recovery:
         """Rename, retry or fail a job that TaskVine does not have."""
         limit = job.task._max_forsaken
         if job.library and job.library.deliveries is None:
-            self._dispatcher.reload(job.library)
+            reload(self._dispatcher, job.library)
         if isinstance(error, ChangedError) and job.renames < MAX_RENAMES:
             job.renames += 1
             self._dispatcher.requeue(job, delay=0.1 * (job.renames - 1))
@@ -199,6 +206,8 @@ class Recovery:
         job.keep_inputs = True
         if pulled:
             log.warning("a worker could not pull %s, so it will be pushed", pulled[0].label)
+            if job.library:  # Another of its calls may be the one to install it again.
+                job.library.push_only = True
             for user in self._withdraw_users(pulled[0]):
                 user.push_only = True
                 self._dispatcher.requeue(user)

@@ -8,6 +8,7 @@ from vinecache.taskvine import libraries
 from vinecache.taskvine.declaring import Declaring
 from vinecache.taskvine.locking import locked
 from vinecache.taskvine.rebinding import rebound
+from vinecache.taskvine.retiring import retire
 from vinecache.taskvine.task import LibraryTask, Task, adopt
 
 
@@ -30,13 +31,13 @@ class Serverless(Declaring):
     def remove_library(self, name: str) -> None:
         del self._library_table[name]
         library = self._dispatcher.libraries.pop(name)
-        self._dispatcher.assembler.uninstall(library)
+        retire(self._dispatcher, library)
         self._dispatcher.depot.count_users(library.plan.inputs, -1)
 
     def check_library_exists(self, library_name: str) -> bool:
         library = self._dispatcher.libraries.get(library_name)
-        if library and library.deliveries is None:
-            return True
+        if library is None or library.deliveries is None:
+            return library is not None
         return bool(super().check_library_exists(library_name))
 
     _generate_library = rebound(

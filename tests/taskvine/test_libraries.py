@@ -1,0 +1,67 @@
+"""A call runs on the library that it was named with, and on that library's whole inputs."""
+
+import pytest
+
+from tests.support.calls import call, shell_library
+from tests.support.content import write
+from tests.support.scribbling import FORCE, wait_for
+
+
+def library_with(run, file, slots=2):
+    library = shell_library(run, init_command="DATA=$PWD/in")
+    library.add_input(file, "in", mount_symlink=True)
+    library.set_function_slots(slots)
+    return library
+
+
+def install(run, text, slots=2):
+    run.m.install_library(library_with(run, run.m.declare_buffer(text, cache=True), slots))
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_library_is_replaced_while_a_call_runs(cluster, tmp_path, slots):
+    started, go = tmp_path / "started", tmp_path / "go"
+    with cluster.run() as run:
+        install(run, "old", slots)
+        run.submit(running := call(f"touch {started}; {wait_for(go)}; cat $DATA"))
+        run.until(started.exists)
+        install(run, "new", slots)
+        go.touch()
+        assert (run.finish(call("cat $DATA")).output, running.output) == ("new", "new")
+
+
+def test_a_library_is_replaced_while_there_is_no_worker(cluster):
+    with cluster.run(workers=0) as run:
+        install(run, "old")
+        run.submit(early := call("cat $DATA"))
+        run.m.wait(1)
+        install(run, "new")
+        run.submit(late := call("cat $DATA"))
+        run.m.wait(1)
+        with cluster.worker(run.m.port):
+            run.drain()
+        assert (early.output, late.output) == ("new", "new")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_calls_of_a_removed_library_end(cluster, tmp_path, workers):
+    started = tmp_path / "started"
+    with cluster.run(workers=workers) as run:
+        install(run, "old")
+        run.submit(task := call(f"touch {started}; sleep 60"))
+        run.m.wait(1)
+        run.until(lambda: started.exists() or not workers)
+        run.m.remove_library("shell")
+        run.drain()
+        assert (task.result, run.m.check_library_exists("shell")) == ("missing library", False)
+
+
+def test_a_write_to_its_tree_costs_a_busy_library_no_call_and_no_input(cluster, tmp_path, caplog):
+    write(tmp_path / "tree" / "kept", "kept\n")
+    write(tmp_path / "tree" / "written", "")
+    with cluster.run(workers=2) as run:
+        run.m.install_library(library_with(run, run.m.declare_file(tmp_path / "tree", cache=True)))
+        steps = ["sleep 0.02"] * 20 + [FORCE.format("$DATA/written")] + ["sleep 0.02"] * 20
+        run.finish(*(calls := [call(f"{step}; cat $DATA/kept") for step in steps]))
+        assert {one.output for one in calls} == {"kept\n"}
+    assert caplog.text.count("was changed on a worker") == 1
