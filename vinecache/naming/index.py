@@ -196,7 +196,7 @@ class _Database:
         address = f"file:{''.join(f'%{byte:02x}' for byte in os.fsencode(self._path))}"
         self._connection = sqlite3.connect(
             f"{address}?vfs={self._vfs}",
-            _LOCK_WAIT,
+            timeout=_LOCK_WAIT,
             isolation_level=None,
             check_same_thread=False,
             uri=True,
