@@ -1,5 +1,6 @@
 """A function's fingerprint moves with what it does, and with nothing else."""
 
+import ast
 import importlib
 import json
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.edits import MOVES, SETUPS, STAYS
+from vinecache.memo.bytecode import summarise
 from vinecache.memo.functions import Fingerprinter
 from vinecache.naming.names import Unnameable
 
@@ -191,6 +193,16 @@ def test_using_a_class_does_not_move_it():
     namespace["f"]()
     assert isinstance(before, dict)
     assert Fingerprinter().function(namespace["f"]) == before
+
+
+@pytest.mark.parametrize("module", ["argparse", "asyncio.base_events", "dataclasses", "tarfile"])
+def test_every_read_of_a_variable_in_real_code_is_found(module):
+    source = Path(importlib.import_module(module).__file__).read_text()
+    summary = summarise(compile(source, module, "exec"))
+    names = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
+    read = {name.id for name in names if isinstance(name.ctx, ast.Load)}
+    assert read - summary.globals.keys() - summary.locals.keys() == set()
+    assert {type(name) for name in summary.locals} == {str}
 
 
 def test_each_function_of_a_cycle_has_its_own_fingerprint():

@@ -4,6 +4,7 @@ Each case is the files before, and one replacement in them. `main` defines `f`, 
 no arguments. Where the edit must move the key, `names` is the part that an explanation names.
 """
 
+import sys
 from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
@@ -214,7 +215,43 @@ MOVES = {
         "import re\nR = re.compile('41')\ndef f(): return R.pattern", "constant main.R"
     ),
     "a docstring that is read": number("def g(): '41'\ndef f(): return g.__doc__", "docstrings"),
+    "a constant slice": number("def f(text='abc'): return text[1:41]", "function main.f"),
+    "a module passed beside another variable": number(
+        "def get(m, n): return getattr(m, n)()\n"
+        "def f(n='g'):\n import helpers\n helpers.other()\n return get(helpers, n)",
+        "function helpers.g",
+        G,
+    ),
+    "a class's annotation": Edit(
+        "class C: x: int\ndef f(): return C.__annotations__['x'].__name__", "int", "str", "main.C"
+    ),
 }
+
+READS_ANNOTATIONS = (
+    "import annotationlib as a, helpers\n"
+    "def f(): return str(a.get_annotations(helpers.g, format=a.Format.FORWARDREF)['x'])"
+)
+if sys.version_info >= (3, 14):
+    MOVES |= {
+        f"an annotation of {owner}, beside one with no value": number(
+            READS_ANNOTATIONS, "helpers.", helpers
+        )
+        for owner, helpers in {
+            "a function": "N = 41\ndef g(x: N, y: Unknown): pass",
+            "a class": "N = 41\nclass g:\n x: N\n y: Unknown",
+            "a method": "class C:\n N = 41\n def m(x: N, y: Unknown): pass\ng = C.m",
+        }.items()
+    }
+    MOVES["a template string"] = number("T = t'{41}'\ndef f(): return T.values", "constant main.T")
+if sys.version_info >= (3, 15):
+    MOVES |= {
+        "a lazy import": number("lazy import helpers\ndef f(): return helpers.g()", "helpers.g", G),
+        "a lazy name": number("lazy from helpers import g\ndef f(): return g()", "helpers.g", G),
+        "a frozendict": number("D = frozendict(a=41)\ndef f(): return D['a']", "constant main.D"),
+        "a sentinel": number(
+            "import helpers\ndef f(): return str(helpers.S)", "helpers.S", "S = sentinel('S41')"
+        ),
+    }
 
 STAYS = {
     "a comment": number("def f():\n # 41\n return 1"),

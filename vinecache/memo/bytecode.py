@@ -17,7 +17,8 @@ _LOAD_GLOBAL = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _LOAD_LOCAL = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _LOAD_ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD"}
 _STORE_LOCAL = {"STORE_FAST", "STORE_DEREF"}
-# Python 3.13 joins two instructions if they are on one line.
+_LOAD_LITERAL = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
+# Since Python 3.13 two instructions are joined if they are on one line.
 _PAIRS = {
     "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
     "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
@@ -107,6 +108,8 @@ def _constant(value: Any) -> Any:
         return ["code", code_form(value)]
     if isinstance(value, frozenset):
         return ["set", sorted(marshal.dumps(_constant(item), 2) for item in value)]
+    if isinstance(value, slice):
+        return ["slice", *map(_constant, (value.start, value.stop, value.step))]
     return tuple(map(_constant, value)) if isinstance(value, tuple) else value
 
 
@@ -114,6 +117,7 @@ def _steps(code: CodeType) -> list[_Step]:
     steps: list[_Step] = []
     for instruction in dis.get_instructions(code):
         operation, operand = instruction.opname, instruction.argval
+        operation = operation.replace("_BORROW", "")  # That depends on which were joined.
         if instruction.opcode in dis.hasconst and instruction.arg is not None:
             operand = code.co_consts[instruction.arg]
         if operation in _PAIRS:
@@ -126,7 +130,7 @@ def _steps(code: CodeType) -> list[_Step]:
 
 
 def _is_literal(steps: list[_Step]) -> bool:
-    return steps[-1].operation == "LOAD_CONST"
+    return steps[-1].operation in _LOAD_LITERAL
 
 
 def _chain(steps: list[_Step], start: int) -> Chain:

@@ -7,7 +7,7 @@ from vinecache.memo.probes import ABSENT
 from vinecache.memo.values import Opaque
 
 MEANS = {
-    "builtins": {"eval", "exec", "__import__"},
+    "builtins": {"eval", "exec", "__import__", "__lazy_import__"},
     "importlib": {"import_module", "reload"},
     "pkgutil": {"resolve_name"},
     "runpy": {"run_module", "run_path"},

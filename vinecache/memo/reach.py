@@ -6,6 +6,7 @@ Parts refer to each other by name, so cycles need no care and an edit moves only
 import builtins
 import importlib.util
 import sys
+import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -23,16 +24,19 @@ from vinecache.memo.values import Encoder, Mutables, Opaque, is_found_in
 _Visit = Callable[[str, Any], None]
 
 _CODE = FunctionType, type, ModuleType
+_LAZY_IMPORT = getattr(types, "LazyImportType", ())  # Since Python 3.15.
 _HEAP_TYPE = 1 << 9
 _READS_DOCSTRINGS = {"__doc__", "getdoc"}
 # Filled in as a class is used or pickled, or derived from its other members.
 _CLASS_INTERNALS = CLASS_REMARKS | {
     *("__dict__", "__module__", "__weakref__", "__slotnames__", "_abc_impl"),
+    "__classdictcell__",
     *("_value2member_map_", "_hashable_values_", "_unhashable_values_map_"),
     *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
 }
 # Watching their items is much quicker than hashing them again for each task.
-_CLASS_TABLES = {"__annotations__", "__dataclass_fields__", "_member_map_"}
+_ANNOTATIONS = {"__annotations__", "__annotations_cache__"}
+_CLASS_TABLES = _ANNOTATIONS | {"__dataclass_fields__", "_member_map_"}
 # Read once, as the class is made.
 _CLASS_FIXTURES = {"__dataclass_fields__", "__dataclass_params__", "_member_names_"}
 
@@ -182,7 +186,7 @@ class Reach:
         summary = summarise(setup.code)
         uses = []
         for variable, chains in summary.globals.items():
-            value = self._watch(namespace.get, variable, ABSENT)
+            value = self._variable(namespace, variable)
             if variable in setup.subjects and not isinstance(value, _CODE):
                 continue  # Such as os.environ: the rest of its state is this process's alone.
             if value is not ABSENT and not variable.startswith("__"):
@@ -211,6 +215,9 @@ class Reach:
                 raise Opaque(f"variable {variable} of {name} has no value yet") from None
             place = f"variable {variable} of {name}"
             binding = id(cell), ""
+            if variable == "__classdict__":  # Annotations look there before the globals.
+                value = tuple((key, self._watch(value.get, key)) for key in summary.globals)
+                binding = id(cell), name
             uses.append(self.identities.setdefault(binding, self._token(place)))
             for chain in summary.locals.get(variable, [()]):
                 uses.append(self._follow(part, binding, place, value, chain))
@@ -221,7 +228,9 @@ class Reach:
             uses.append(self._add(f"defaults of {name}", (defaults, pairs)))
         if attributes:
             uses.append(self._add(f"attributes of {name}", tuple(attributes.items())))
-        if annotations := self._watch_items(self._watch(getattr, function, "__annotations__")):
+        if (evaluated := self._watch(_annotations_of, function)) is None:
+            uses.append(self._refer(getattr(function, "__annotate__", None)))
+        elif annotations := self._watch_items(evaluated):
             uses.append(self._add(f"annotations of {name}", tuple(annotations)))
         self._docstrings += self._watch(getattr, function, "__doc__"), code
         self._watch(getattr, function, "__qualname__")
@@ -239,7 +248,7 @@ class Reach:
         self._reads_docstrings |= bool(summary.attributes & _READS_DOCSTRINGS)
         uses: list[object] = []
         for variable, chains in summary.globals.items():
-            value = self._watch(namespace.get, variable, ABSENT)
+            value = self._variable(namespace, variable)
             if value is ABSENT:
                 value = self._watch(vars(builtins).get, variable, ABSENT)
                 if value is globals:
@@ -254,6 +263,10 @@ class Reach:
             chains = summary.locals.get(statement.variable or "", [()])
             uses += self._import(part, statement, chains, namespace)
         return uses
+
+    def _variable(self, namespace: dict[str, Any], name: str) -> Any:
+        _resolve_lazy(namespace, name)
+        return self._watch(namespace.get, name, ABSENT)
 
     def _follow(
         self, user: str, binding: tuple[int, str], place: str, value: Any, chain: Chain
@@ -312,10 +325,15 @@ class Reach:
         name = part.removeprefix("class ")
         members: list[tuple[str, object]] = []
         methods: list[tuple[str, object]] = []
+        # Both are made on first use, and then appear among its members.
+        self._docstrings.append(cls.__doc__)
+        deferred = vars(cls).get("__annotate_func__") and _annotations_of(cls) is None
         for key, value in self._watch_items(vars(cls)):
             if key in _CLASS_TABLES and isinstance(value, dict):
                 value = tuple(self._watch_items(value))
-            if key in _CLASS_INTERNALS or (key == "__annotations__" and not value):
+            if key in _CLASS_INTERNALS or (key in _ANNOTATIONS and not value):
+                continue
+            if key == "__annotate_func__" and not deferred:
                 continue
             if isinstance(value, FunctionType | staticmethod | classmethod | property):
                 methods.append((key, value))
@@ -324,7 +342,6 @@ class Reach:
                 self._owner = part if key.startswith("_") and key.endswith("_") else None
                 members.append((key, self._add(constant, value, key not in _CLASS_FIXTURES)))
         self._owner = None
-        self._docstrings.append(cls.__doc__)
         bases = self._watch(getattr, cls, "__bases__")
         self._watch(getattr, cls, "__qualname__")
         own_name = self._watch(getattr, cls, "__name__")
@@ -337,11 +354,27 @@ class Reach:
     def _namespace(self, namespace: dict[str, Any]) -> tuple[object, ...]:
         module = namespace.get("__name__")
         uses = []
+        _resolve_lazy(namespace, *namespace)
         for key, value in sorted(self._watch_items(namespace)):
             if key in ("__all__", "__getattr__", "__version__") or not key.startswith("__"):
                 binding, place = (id(namespace), key), f"constant {module}.{key}"
                 uses.append((key, self._follow(f"module {module}", binding, place, value, ())))
         return tuple(uses)
+
+
+def _resolve_lazy(namespace: dict[str, Any], *names: str) -> None:
+    """As their first use would. cloudpickle cannot send an import that is still lazy either."""
+    for name in names:
+        if isinstance(namespace.get(name), _LAZY_IMPORT):
+            namespace[name] = namespace[name].resolve()
+
+
+def _annotations_of(owner: object) -> dict[str, Any] | None:
+    """None if they cannot be evaluated, as Python 3.14 allows. Then their code counts."""
+    try:
+        return owner.__annotations__
+    except Exception:
+        return None
 
 
 def _texts(source: object) -> object:

@@ -4,6 +4,8 @@ Unlike a pickle it does not depend on the order of sets, or on which equal strin
 The order of a dict counts, and so does a mutable object that appears twice: functions can see both.
 """
 
+import builtins
+import contextlib
 import copyreg
 import enum
 import marshal
@@ -43,6 +45,7 @@ Mutables = dict[int, tuple[bytes, object]]  # By id: how later values refer to i
 _LONG = 256  # A longer form is replaced by its digest, so that nesting copies little.
 _FEW = 32  # Items. Looking for large ones among more would slow long lists down.
 _VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
+_FROZEN_DICT, _SENTINEL = (getattr(builtins, name, None) for name in ("frozendict", "sentinel"))
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 # The instances of these modules' classes do not change, and some are cached at will.
 _IMMUTABLE = {"dataclasses", "datetime", "decimal", "fractions", "pathlib", "re", "types", "typing"}
@@ -128,6 +131,8 @@ class Encoder:
             return self._items(b"I", (kind, *parts))
         if kind is frozenset:
             return self._set(value)
+        if kind is _FROZEN_DICT:
+            return b"F" + self._mapping(value)
         if _is_immutable(kind):
             self.volatile |= hasattr(kind, "__dataclass_params__")  # Frozen, but only by custom.
         else:
@@ -280,9 +285,16 @@ def _attributes(value: object, ignored: set[str]) -> tuple[object, ...]:
 
 def _global_parts(value: Any, name: str) -> tuple[object, ...]:
     """For an object that pickles as its name, which says nothing of the user's code inside it."""
-    home = sys.modules.get(pickle.whichmodule(value, name))  # type: ignore[attr-defined]
-    if home and versions_of_namespace(vars(home)) is not None and is_found_in(home, name, value):
-        return home, name
+    with contextlib.suppress(pickle.PicklingError):  # It is in no module.
+        home = sys.modules.get(pickle.whichmodule(value, name))  # type: ignore[attr-defined]
+        if (
+            home
+            and versions_of_namespace(vars(home)) is not None
+            and is_found_in(home, name, value)
+        ):
+            return home, name
+    if type(value) is _SENTINEL:
+        return name, repr(value)
     if hasattr(value, "cache_parameters"):  # functools.lru_cache
         return name, value.__wrapped__, value.cache_parameters()["typed"]
     if hasattr(value, "__dict__"):
