@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
+CONDA_ENV := .venv/bootstrap/bin/python tools/conda_env.py
+PIP_INSTALL := -m pip install -q --root-user-action=ignore
+WITHOUT_TASKVINE := $(addprefix tests/,formats memo naming pipeline service store urls) \
+	$(addprefix --ignore tests/,memo/test_keys.py memo/test_remaking.py memo/test_tasks.py) \
+	--ignore tests/service/test_eight_nodes.py
 
 .PHONY: demo test test-system lint bench clean
 
 demo: .venv/.ready
 	python examples/demo.py
 
-test: lint .venv/.oldest-ready
+test: lint .venv/.oldest-ready .venv/.latest-ready
 	pytest -q -n 4 -m "not system"
+	.venv/latest/bin/pytest -q -n 4 -m "not system and not taskvine" $(WITHOUT_TASKVINE)
 
 # Needs root, and Chromium, b3sum and iproute2 from the system's packages.
 test-system: .venv/.ready
@@ -26,22 +32,29 @@ bench: .venv/.bench-ready
 clean:
 	rm -rf .venv
 
+# The newest Python for which the channel has a supported TaskVine.
 .venv/.conda-ready: tools/conda_env.py
 	$(PYTHON) -m venv .venv/bootstrap
 	.venv/bootstrap/bin/pip install -q py-rattler
-	.venv/bootstrap/bin/python tools/conda_env.py .venv \
-		"python 3.11.*" pip "ndcctools ==7.16.4" nginx wrk xxhash
+	$(CONDA_ENV) .venv "python >=3.11,<3.16" pip "ndcctools >=7.16.4,<7.18" nginx wrk xxhash
 	touch $@
 
 .venv/.ready: .venv/.conda-ready pyproject.toml
-	.venv/bin/python -m pip install -q --root-user-action=ignore -e ".[test]"
+	.venv/bin/python $(PIP_INSTALL) -e ".[test]"
 	touch $@
 
 .venv/.bench-ready: .venv/.ready
-	.venv/bin/python -m pip install -q --root-user-action=ignore -e ".[test,bench]"
+	.venv/bin/python $(PIP_INSTALL) -e ".[test,bench]"
 	touch $@
 
 # The oldest supported TaskVine, for the smoke test.
-.venv/.oldest-ready: .venv/.conda-ready
-	.venv/bootstrap/bin/python tools/conda_env.py .venv/oldest "python 3.11.*" "ndcctools ==7.10.0"
+.venv/.oldest-ready: .venv/.conda-ready pyproject.toml
+	$(CONDA_ENV) .venv/oldest "python 3.11.*" pip "ndcctools ==7.10.0"
+	.venv/oldest/bin/python $(PIP_INSTALL) -e .
+	touch $@
+
+# The Python that the project targets, for all that works without TaskVine.
+.venv/.latest-ready: .venv/.conda-ready pyproject.toml .python-version
+	$(CONDA_ENV) .venv/latest "python $(file < .python-version).*" pip
+	.venv/latest/bin/python $(PIP_INSTALL) -e ".[test]"
 	touch $@

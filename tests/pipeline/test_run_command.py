@@ -192,6 +192,7 @@ def test_a_terminal_gets_progress_bars(project):
     assert b"count" in shown and b"2/2" in shown
 
 
+@pytest.mark.taskvine
 def test_a_port_that_is_taken_is_one_line(project):
     project.write({"pipeline.toml": EXAMPLE})
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -107,7 +107,7 @@ def test_a_silent_failure_in_a_pipe_says_how_to_allow_it(project):
     assert project.results()["total"] == "0+1"
 
 
-@pytest.mark.parametrize("where", ["local", "worker"])
+@pytest.mark.parametrize("where", ["local", pytest.param("worker", marks=pytest.mark.taskvine)])
 def test_without_bash_a_command_fails_and_is_not_run_by_another_shell(
     project, tmp_path, monkeypatch, where
 ):

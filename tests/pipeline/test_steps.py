@@ -14,6 +14,8 @@ from vinecache.pipeline import MissingData, load
 
 ODD_NAMES = ["a b", "café", "two\nlines", "-rf", "sub/deep/x", "sub%2Fdeep%2Fx", "$(touch y)'\""]
 HOSTILE = "$(touch hacked) `id` \"; '\\n é\n*"
+OURS = pytest.param("vinecache-worker", marks=pytest.mark.taskvine)
+STOCK = pytest.param("vine_worker", marks=pytest.mark.taskvine)
 
 
 @contextmanager
@@ -27,7 +29,7 @@ def workers(folder, program):
         yield port
 
 
-@pytest.fixture(params=["local", "vinecache-worker", "vine_worker"])
+@pytest.fixture(params=["local", OURS, STOCK])
 def port(request, tmp_path):
     if request.param == "local":
         yield None
@@ -36,7 +38,7 @@ def port(request, tmp_path):
             yield port
 
 
-@pytest.mark.parametrize("port", ["local", "vinecache-worker"], indirect=True)
+@pytest.mark.parametrize("port", ["local", OURS], indirect=True)
 def test_the_toml_example(tmp_path, port):
     project = Project(tmp_path / "example")
     shutil.copytree(EXAMPLES / "pipeline_toml/books", project.root / "books")
@@ -52,7 +54,7 @@ def test_the_toml_example(tmp_path, port):
     assert not load(project.root / "pipeline.toml").run().work
 
 
-@pytest.mark.parametrize("port", ["local", "vine_worker"], indirect=True)
+@pytest.mark.parametrize("port", ["local", STOCK], indirect=True)
 def test_the_python_example(tmp_path, port):
     project = Project(tmp_path / "example")
     shutil.copytree(EXAMPLES / "pipeline_python/books", project.root / "books")

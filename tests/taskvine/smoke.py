@@ -1,6 +1,5 @@
-"""The main paths, for an interpreter with another ndcctools: smoke.py FOLDER IMPORT_PATH..."""
+"""The main paths, for an interpreter with another ndcctools: smoke.py FOLDER CHECKOUT"""
 
-import os
 import sys
 from pathlib import Path
 
@@ -20,8 +19,6 @@ def shell(command):
 
 folder = Path(sys.argv[1])
 tree = awkward_tree(folder / "tree")
-# The service is a child of this interpreter, which has only TaskVine installed.
-os.environ["PYTHONPATH"] = sys.argv[2]
 
 for program in (OURS, STOCK):
     (folder / program).mkdir()
