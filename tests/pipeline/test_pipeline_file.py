@@ -1,7 +1,9 @@
+import sys
+
 import pytest
 
 from tests.support.project import EXAMPLE
-from vinecache.pipeline import PipelineError, load
+from vinecache.pipeline import Pipeline, PipelineError, load
 
 MULTILINE = EXAMPLE + '[steps.more]\ncommand = """\necho é\necho b > out\n"""\n'
 
@@ -90,3 +92,10 @@ def test_modules_of_one_name_in_two_folders_do_not_cross(project, monkeypatch):
     project.write({"two/p.toml": later})
     assert not load(project.root / "two/p.toml").run().work
     assert (project.root / "two/results/two").read_text() == "two"
+
+
+def test_a_functions_parameters_are_checked_though_an_annotation_has_no_value(tmp_path):
+    namespace, annotation = {}, "Unknown" if sys.version_info >= (3, 14) else "'Unknown'"
+    exec(f"def count(text: {annotation}): pass", namespace)
+    with pytest.raises(PipelineError, match="missing a required argument: 'text'"):
+        Pipeline("p", root=tmp_path).function()(namespace["count"])

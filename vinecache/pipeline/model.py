@@ -1,6 +1,7 @@
 """What a pipeline declares, as values, and the checks that need nothing but one declaration."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -168,8 +169,13 @@ def check_variable(key: str, name: str, value: object) -> None:
 def _check_signature(key: str, function: Callable[..., object], given: list[str]) -> None:
     import inspect
 
+    options: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):  # Annotations may name what is not defined.
+        import annotationlib
+
+        options["annotation_format"] = annotationlib.Format.FORWARDREF
     try:
-        signature = inspect.signature(function)
+        signature = inspect.signature(function, **options)
     except ValueError:  # Some built-ins have none.
         return
     try:
