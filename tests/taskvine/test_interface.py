@@ -15,6 +15,7 @@ import pytest
 import vinecache.taskvine as vine
 from tests.support.cluster import Run
 from tests.support.content import FIRST_LINE, bulky, write
+from vinecache import VinecacheError
 
 ROOT = Path(__file__).parents[2]
 
@@ -139,6 +140,47 @@ def test_a_factory_starts_our_workers(cluster, catalog):
             file = manager.declare_buffer(bulky("pulled"), cache=True)
             assert Run(manager, []).see(file, FIRST_LINE) == "pulled\n"
         assert manager.cache_stats.bytes_served >= 300_000
+
+
+@pytest.mark.filterwarnings("ignore:.*Factory.__del__")  # TaskVine's, of one that it refused.
+def test_a_factory_takes_the_options_that_taskvines_own_does():
+    def configured(kind, **options):
+        try:
+            factory = kind("local", None, "127.0.0.1:9", None, None, None, os.devnull, **options)
+        except TypeError:  # Before 7.17 there are none.
+            return None
+        return factory.max_workers, factory.cores
+
+    for options in ({"workers": 3, "cores": 2}, {"unknown": 1}):
+        assert configured(vine.Factory, **options) == configured(stock.Factory, **options)
+
+
+def test_taskvines_own_memoizer_is_refused(cluster):
+    with cluster.manager() as manager, pytest.raises(VinecacheError, match="memoize=True"):
+        manager.enable_tasks_cache()
+
+
+def test_stats_are_current_however_often_and_from_whichever_thread(cluster):
+    with cluster.run() as run, ThreadPoolExecutor(1) as thread:
+        for done in range(3):
+            run.submit(vine.Task("true", category="mine"))
+            assert [run.m.stats.tasks_waiting for _ in range(3)] == [1] * 3
+            assert run.m.stats_category("mine").tasks_done == done
+            run.drain()
+        run.finish(run.task("true", {"in": run.m.declare_buffer(bulky("needs the probe"), True)}))
+        stats = thread.submit(lambda: run.m.stats).result()
+        assert (stats.tasks_done, stats.tasks_waiting, stats.workers_connected) == (4, 0, 1)
+        assert getattr(stats, "tasks_successful", stats.tasks_done) == 4
+
+
+def test_a_progress_bar_counts_unfinished_tasks_and_hits(cluster, capsys):
+    with cluster.run(memoize=True) as run:
+        run.finish(vine.PythonTask(abs, 1))
+        run.submit(*(vine.PythonTask(abs, n) for n in range(3)))
+        assert len(run.m._task_table) + len(run.m._cached_queue) == 3  # The bar's total.
+        if hasattr(stock.Manager, "as_completed"):  # From 7.17 on.
+            assert sorted(task.output for task in run.m.as_completed(pbar=True)) == [0, 1, 2]
+            assert "3/3" in capsys.readouterr().out
 
 
 def test_ids_tags_priorities_and_stats_are_the_users_own(cluster, tmp_path):

@@ -70,7 +70,6 @@ class Dispatcher:
         self._expiring = False
         self.own: set[Job] = set()  # The manager's own jobs that TaskVine has.
         self._warned: set[str] = set()
-        self._stats = cvine.vine_stats()
 
     # Entry
 
@@ -116,9 +115,13 @@ class Dispatcher:
         """How many of the user's unfinished tasks TaskVine does not have."""
         return len(self.jobs) - len(self.released) + len(self.own)
 
-    def stats(self) -> Any:
-        cvine.vine_get_stats(self._vine, self._stats)
-        return self._stats
+    def stats(self, category: str | None = None) -> Any:
+        stats = cvine.vine_stats()
+        if category is None:
+            cvine.vine_get_stats(self._vine, stats)
+        else:
+            cvine.vine_get_stats_category(self._vine, category, stats)
+        return stats
 
     def bench_workers_for(self, seconds: float) -> None:
         cvine.vine_tune(self._vine, "transient-error-interval", seconds)

@@ -21,7 +21,8 @@ class Factory(stock.Factory):
         manager_name: str | None = None,
         factory_binary: str | None = None,
         worker_binary: str | None = None,
-        log_file: str = os.devnull,
+        *args: Any,
+        **options: Any,
     ) -> None:
         if worker_binary is None and batch_type == "local":
             worker_binary = _find(WORKER)
@@ -34,7 +35,8 @@ class Factory(stock.Factory):
             manager_name,
             factory_binary,
             worker_binary,
-            log_file,
+            *args,
+            **options,
         )
 
 

@@ -20,7 +20,7 @@ from vinecache.service.wire import Level
 from vinecache.taskvine.dispatcher import Dispatcher
 from vinecache.taskvine.file import File, Unlinker
 from vinecache.taskvine.finished import Finished
-from vinecache.taskvine.locking import Turns
+from vinecache.taskvine.locking import Turns, locked
 
 log = logging.getLogger("vinecache")
 
@@ -84,6 +84,8 @@ class Lifecycle(stock.Manager):
             )
             self._open.run_info = self._folder_of_logs()
             self._open.depot.copy_on_stock = copy_on_stock
+            # The progress bar of `as_completed` counts these two.
+            self._task_table, self._cached_queue = self._open.jobs, self._finished
             _open_managers.add(self)
             if init_fn:
                 init_fn(self)
@@ -143,8 +145,11 @@ class Lifecycle(stock.Manager):
         return key, certificate
 
     def _free(self) -> None:
-        if self._taskvine is None or os.getpid() != self._pid:
-            return
+        if self._taskvine is not None and os.getpid() == self._pid:
+            self._stop()
+
+    @locked
+    def _stop(self) -> None:
         dispatcher = self._open
         if dispatcher:
             log.info("%s", self.cache_stats.summary())

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import ndcctools.taskvine as stock
 from ndcctools.taskvine import cvine
 
+from vinecache.errors import VinecacheError
 from vinecache.naming.names import Unnameable
 from vinecache.taskvine.dispatcher import Dispatcher
 from vinecache.taskvine.job import Job
@@ -164,6 +165,12 @@ class Manager(Serverless, Reporting):
     map = rebound(stock.Manager.map, PythonTask=PythonTask)
     pair = rebound(stock.Manager.pair, PythonTask=PythonTask)
     tree_reduce = rebound(stock.Manager.tree_reduce, PythonTask=PythonTask)
+
+    def enable_tasks_cache(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise VinecacheError(
+            "enable_tasks_cache can give one function's value for another's: "
+            "use Manager(memoize=True)"
+        )
 
     def tune(self, name: str, value: float) -> Any:
         if name == "transient-error-interval":

@@ -24,7 +24,7 @@ _MARK = cvine.VINE_RESULT_STDOUT_MISSING  # A result that every other one overri
 
 def _bind(symbol: str, returns: Any, *takes: Any) -> Any:
     if not hasattr(_library, symbol):
-        raise ImportError(f"this ndcctools lacks {symbol}: use a version from 7.10 to 7.16")
+        raise ImportError(f"this ndcctools lacks {symbol}: use a version from 7.10 to 7.17")
     function = getattr(_library, symbol)
     function.restype, function.argtypes = returns, takes
     return function

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from vinecache.store.sizes import format_size
 from vinecache.taskvine.lifecycle import Lifecycle
+from vinecache.taskvine.locking import locked
 
 
 class CacheStats(NamedTuple):
@@ -42,10 +43,11 @@ class Reporting(Lifecycle):
         super().tasks_left_count(ntasks)
 
     @property
+    @locked  # Prometheus asks from a thread of its own.
     def stats(self) -> Any:
         """TaskVine's figures, with the task counts those of the user's tasks."""
         dispatcher, results = self._dispatcher, self._finished.results
-        stats = super().stats
+        stats = dispatcher.stats()
         own_waiting = sum(1 for job in dispatcher.own if job.native and job.native.queued)
         stats.tasks_waiting += (
             dispatcher.held - own_waiting - sum(one.queued for one in dispatcher.withdrawn.values())
@@ -54,7 +56,16 @@ class Reporting(Lifecycle):
         stats.tasks_cancelled = results["cancelled"]
         stats.tasks_done = results.total() - results["cancelled"]
         stats.tasks_failed = results.total() - results["success"]
+        if hasattr(stats, "tasks_successful"):
+            stats.tasks_successful = results["success"]
         return stats
+
+    @locked
+    def stats_category(self, category: str) -> Any:
+        return self._dispatcher.stats(category)
+
+    def _refresh_stats(self) -> None:
+        """TaskVine 7.17 keeps figures for some seconds. Ours are read when they are asked for."""
 
     @property
     def cache_stats(self) -> CacheStats:

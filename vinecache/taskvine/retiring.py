@@ -1,7 +1,7 @@
 """Taking a library away from TaskVine, so that no call can reach it any more.
 
-TaskVine's own removal loses the calls of an instance that it kills, spares an instance whose slots
-are all taken, and while there is no worker does nothing.
+Up to 7.16, TaskVine's own removal loses the calls of an instance that it kills, spares an instance
+whose slots are all taken, and while there is no worker does nothing.
 """
 
 from typing import TYPE_CHECKING
