@@ -34,6 +34,17 @@ def test_every_option_that_vine_worker_documents_with_a_value_keeps_it():
         assert parse([option, "-sws"]).passed_on == [option, "-sws"]
 
 
+@pytest.mark.parametrize(
+    ("given", "passed_on"),
+    [("nice", "nice"), ("sh -c []", "sh -c []"), (". env; {}; s", ". env; /bin/sh -c []; s")],
+)
+def test_a_task_wrapper_is_given_a_whole_shell(given, passed_on):
+    for words in (["--task-wrapper", given], [f"--task={given}"]):
+        assert parse([*words, "h:1"]).passed_on == ["--task-wrapper", passed_on, "h:1"]
+    with pytest.raises(VinecacheError, match="a word of its own"):
+        parse(["--task-wrapper", 'sh -c "{}"', "h:1"])
+
+
 def test_a_factory_gives_the_binary_first():
     invocation = parse(["./vine_worker", "--disk=100", "host", "9123"])
     assert (invocation.binary, invocation.disk) == ("./vine_worker", 100)

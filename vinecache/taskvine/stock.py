@@ -9,8 +9,10 @@ from vinecache.service.orders import CALLS, EXIT_SPOILED, NOTES, REPORT, RESULTS
 from vinecache.taskvine.delivery import Delivery
 from vinecache.taskvine.scripts import SYSTEM_TOOLS
 
+# The report is a new file, since a task wrapper such as `time` goes on writing to the old one.
 REFUSE = (
-    f'test -z "$vinecache_s" || {{ echo "{REPORT}$vinecache_s" >| {STDOUT}; exit {EXIT_SPOILED}; }}'
+    f'test -z "$vinecache_s" || {{ command -p rm -f {STDOUT}; '
+    f'echo "{REPORT}$vinecache_s" >| {STDOUT}; exit {EXIT_SPOILED}; }}'
 )
 _IS_NEWER = 'test -f "$e" && test -e "$e.meta" && test "$e" -nt "$e.meta"'
 _DIFFERS = (
@@ -36,11 +38,12 @@ _PASS_CALLS = (
 )
 _PASS_RESULTS = (
     f'{_EACH_MESSAGE}; test ! -f "$c/{NOTES}" || (set -- after; {_NOTES_STEP}) >&2; '
-    f"{_PASS_ON}; kill -s CHLD $PPID; done"
+    f"{_PASS_ON}; kill -s CHLD $worker; done"
 )
 # It stands between the worker, whose pipes are $2 and $4, and a library on descriptors 8 and 9.
+# The last argument is the worker's process id. Our parent may be a task wrapper.
 RELAY = (
-    f"({SYSTEM_TOOLS}; LC_ALL=C; mkfifo {CALLS} {RESULTS} || exit; "
+    f"({SYSTEM_TOOLS}; LC_ALL=C; for worker do :; done; mkfifo {CALLS} {RESULTS} || exit; "
     f'{_PASS_CALLS} < "/dev/fd/$2" > {CALLS} & {_PASS_RESULTS} < {RESULTS} > "/dev/fd/$4" & '
     f") || exit; exec 8< {CALLS} 9> {RESULTS}"
 )

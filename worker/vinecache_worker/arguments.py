@@ -15,7 +15,7 @@ _WITH_VALUE = (
     *("max-backoff", "disk-threshold", "memory-threshold", "arch", "os", "workdir", "workspace"),
     *("bandwidth", "cores", "memory", "disk", "disk-percent", "gpus", "wall-time", "feature"),
     *("connection-mode", "tls-sni", "from-factory", "transfer-port", "max-transfer-procs"),
-    "contact-hostport",
+    *("contact-hostport", "task-wrapper"),
 )
 _SPELLINGS = {"-s": "--workspace", "--workdir": "--workspace", "-h": "--help", "-v": "--version"}
 _NAMING = ("--manager-name", "--master-name")
@@ -69,6 +69,8 @@ def parse(arguments: list[str]) -> Invocation:
             words.append(value := pending.pop())
         if option in _OURS:
             taken[option] = value or ""
+        elif option == "--task-wrapper":
+            passed_on += [option, _around_a_shell(value or "")]
         else:
             passed_on += words
     if pending:
@@ -86,6 +88,17 @@ def parse(arguments: list[str]) -> Invocation:
         _mebibytes(taken.get("--disk", os.environ.get("DISK", ""))),
         next((o for o in ("--help", "--version") if o in taken), None if arguments else "--help"),
     )
+
+
+def _around_a_shell(wrapper: str) -> str:
+    """TaskVine pastes a command for `{}` and quotes it for `[]`. A guarded one is a script."""
+    whole = re.sub(r"(?<!\S)\{\}(?![^\s;])", "/bin/sh -c []", wrapper, count=1)
+    if "{}" in whole:
+        raise VinecacheError(
+            f"--task-wrapper {wrapper}: {{}} needs to be a word of its own;"
+            " [] gives the command in quotes"
+        )
+    return whole
 
 
 def _mebibytes(text: str) -> int | None:

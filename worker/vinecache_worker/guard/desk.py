@@ -25,6 +25,7 @@ _MOST_REPORTED = 400  # So that an answer fits into its FIFO.
 # Each `return` has a status: in a trap, bash would give that from before the trap.
 # Modes are tested before the listener, for a `chmod` that has not returned, and vouchers after.
 # FIFOs are opened both ways first, since otherwise that would wait for a guard that has died.
+# A report is a new file, since a task wrapper such as `time` goes on writing to the old one.
 _FUNCTIONS = f"""vinecache_name=${{PWD##*/}}
 read -r vinecache_guard < "$vinecache_desk/pid"
 vinecache_vouched() {{
@@ -82,6 +83,7 @@ vinecache_ask() {{
         read -r vinecache_answer
     }} < "$vinecache_desk/$vinecache_slot.answer"; }} 1<> "$vinecache_desk/$vinecache_slot.answer"
     test "$vinecache_answer" = "$vinecache_name" && return 0
+    command -p rm -f {STDOUT}
     printf '%s\\n' "{REPORT}${{vinecache_answer#"$vinecache_name"}}" > {STDOUT}
     return 1
 }}
