@@ -41,6 +41,8 @@ MAX_CHECKED_RESPONSE = 16 << 20
 _NO_REASON = pickle.NONE + pickle.SETITEMS + pickle.STOP  # The end of {..., "Reason": None}.
 # Only the exception's class is kept: its message may quote an argument.
 _RAISED = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+([\w.<>]+)", re.MULTILINE)
+# TaskVine 7.17's library logs into each call's output, which would fail every audit.
+_LIBRARY_LOG = re.compile(r"\d\d/\d\d/\d\d \d\d:\d\d:\d\d\.\d{6} TASK \d+ .*\n")
 
 
 class Memoizer:
@@ -163,6 +165,8 @@ class Memoizer:
             return False
         seconds = job.task.get_metric("time_workers_execute_last") / 1e6
         stdout = job.task.std_output or ""
+        if job.library:
+            stdout = _LIBRARY_LOG.sub("", stdout)
         return bool(self.memo.finish(job.key, job.document, job.label, stdout, arrived, seconds))
 
     def record_fetched(self, made: Production) -> None:
