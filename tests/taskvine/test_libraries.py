@@ -4,7 +4,19 @@ import pytest
 
 from tests.support.calls import call, shell_library
 from tests.support.content import write
-from tests.support.scribbling import FORCE, wait_for
+from tests.support.scribbling import FORCE, on, wait_for
+
+# A sitecustomize.py. It cuts off the launcher, but not vine_worker, which is no Python program.
+FIREWALL = """
+import socket
+
+def connect(self, address, connect=socket.socket.connect):
+    if self.family != socket.AF_UNIX:
+        raise ConnectionRefusedError(111, "Connection refused")
+    connect(self, address)
+
+socket.socket.connect = connect
+"""
 
 
 def library_with(run, file, slots=2):
@@ -65,3 +77,26 @@ def test_a_write_to_its_tree_costs_a_busy_library_no_call_and_no_input(cluster, 
         run.finish(*(calls := [call(f"{step}; cat $DATA/kept") for step in steps]))
         assert {one.output for one in calls} == {"kept\n"}
     assert caplog.text.count("was changed on a worker") == 1
+
+
+def test_a_call_that_repeats_itself_passes_its_audit(cluster, caplog):
+    for audit, reused in ((0, False), (1, False), (0, True)):
+        with cluster.run(memoize=True, audit=audit) as run:
+            install(run, "same")
+            task = run.finish(call("cat $DATA; printf said >&2"))
+            assert (task.output, task.cached) == ("same", reused)
+    assert (task.std_output, caplog.text) == ("said", "")
+
+
+@pytest.mark.parametrize("path", ["$DATA/file", "own/file"])
+def test_a_call_runs_on_a_later_worker_that_cannot_pull(cluster, tmp_path, caplog, path):
+    write(tmp_path / "tree" / "file", "text")
+    cut_off = {"PYTHONPATH": str(write(tmp_path / "site" / "sitecustomize.py", FIREWALL).parent)}
+    with cluster.run() as run:
+        tree = run.m.declare_file(tmp_path / "tree", cache=True)
+        inputs = {"own": tree} if path == "own/file" else {}
+        run.m.install_library(shell_library(run) if inputs else library_with(run, tree))
+        assert run.finish(call(f"cat {path}", **inputs)).output == "text"
+        with cluster.worker(run.m.port, "--feature", "far", node="far", env=cut_off):
+            assert run.finish(on("far", call(f"cat {path}", **inputs))).output == "text"
+    assert caplog.text.count("so it will be pushed") == 1

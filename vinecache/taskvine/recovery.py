@@ -112,12 +112,20 @@ class Recovery:
                 return
         job.patience += 1
         limit = job.task._max_forsaken
-        if missing or (fallible and job.patience > PATIENCE and not job.library):
-            self._investigate(job, missing or fallible, len(fallible) - len(missing))
+        if suspects := missing or (job.patience > PATIENCE and self._suspects(job, fallible)):
+            self._investigate(job, suspects, len(fallible) - len(missing))
         elif limit is not None and job.patience > limit:
             self._dispatcher.fail(job, "its worker gave it back", "forsaken")
         elif fallible:
-            self._unbench()  # TaskVine sends peers for a pushed file before it has arrived.
+            self._unbench()  # Up to 7.16, peers are sent for a pushed file before it has arrived.
+
+    def _suspects(self, job: Job, fallible: list[Delivery]) -> list[Delivery]:
+        """A call also returns if its library fails, so only what a worker has to pull counts."""
+        if not job.library:
+            return fallible
+        manager, workers = self._dispatcher.address, self._dispatcher.stats().workers_connected
+        pulled = [one for one in fallible if one.pulled]
+        return [one for one in pulled if (one.native.replicas(manager) or 0) < workers]
 
     def reruns_if_spoiled(self, job: Job, returned: Any) -> bool:
         """Whether the task's guard ended it. If so, it runs again, on a private copy."""
