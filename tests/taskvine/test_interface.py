@@ -278,9 +278,8 @@ def test_the_service_takes_its_port_from_the_managers_range(cluster):
 def test_the_oldest_supported_taskvine(tmp_path):
     oldest = Path(sys.prefix, "oldest", "bin")
     environment = {**os.environ, "PATH": f"{oldest}:{os.environ['PATH']}"}
-    libraries = next(path for path in sys.path if path.endswith("site-packages"))
     script = Path(__file__).with_name("smoke.py")
-    command = [oldest / "python", script, tmp_path, libraries, ROOT, ROOT / "worker"]
+    command = [oldest / "python", script, tmp_path, ROOT]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert re.search(r"^True .*/ndcctools-7\.10\.0-", done.stdout, re.MULTILINE), done.stderr
 

@@ -100,3 +100,16 @@ def test_a_call_runs_on_a_later_worker_that_cannot_pull(cluster, tmp_path, caplo
         with cluster.worker(run.m.port, "--feature", "far", node="far", env=cut_off):
             assert run.finish(on("far", call(f"cat {path}", **inputs))).output == "text"
     assert caplog.text.count("so it will be pushed") == 1
+
+
+@pytest.mark.parametrize("memoize", [False, True])
+@pytest.mark.parametrize("text", ["old", "new"])
+def test_a_lost_temp_is_made_again_only_by_a_library_like_the_first(cluster, memoize, text):
+    with cluster.run(memoize=memoize) as run:
+        install(run, "old")
+        (producer := call("cat $DATA > out")).add_output(temp := run.m.declare_temp(), "out")
+        run.finish(producer)
+        run.m.prune_file(temp)
+        install(run, text)
+        said = run.finish(run.task("cat in", {"in": temp})).std_output
+    assert said == "old" if text == "old" else "its library has changed" in said

@@ -12,7 +12,7 @@ from vinecache.taskvine.job import Job
 from vinecache.taskvine.libraries import Library
 from vinecache.taskvine.plan import Mount
 from vinecache.taskvine.producers import Producers
-from vinecache.taskvine.remaking import as_before
+from vinecache.taskvine.remaking import as_before, same_library
 from vinecache.taskvine.sources import Resolver
 
 if TYPE_CHECKING:
@@ -112,11 +112,11 @@ class Intake:
             self._name_library(job.library, resolver)
         if job.remakes:
             job.sources = tuple([as_before(one, resolver, keep) for one in job.remakes.made_from])
-            if (
-                memoizer
-                and job.facts is not None
-                and not memoizer.still_describes(job.remakes, job)
-            ):
+            if memoizer and job.facts is not None:
+                is_same = memoizer.still_describes(job.remakes, job)
+            else:
+                is_same = same_library(job.remakes.library, job.library)
+            if not is_same:
                 raise VinecacheError("its library has changed")
             self.named.append(job)
             return

@@ -10,6 +10,7 @@ from vinecache.naming.names import Cachename
 from vinecache.service.wire import Level
 from vinecache.taskvine.file import BufferFile, Production
 from vinecache.taskvine.job import Job
+from vinecache.taskvine.libraries import Library
 from vinecache.taskvine.sources import RESEND_BYTES, Resolver, Source
 from vinecache.taskvine.task import Task
 
@@ -59,6 +60,16 @@ def as_before(before: Source, resolver: Resolver, keep: bool) -> Source:
     copy = BufferFile(before.data, Level.TASK, file.shareable)
     copy.set_mode(0o700 if before.executable else 0o600)
     return resolver.source(copy, True, keep)
+
+
+def same_library(before: Library | None, now: Library | None) -> bool:
+    if before is now or not (before and now):
+        return before is now
+    old, new = (
+        (one.plan.command, one.plan.environment, [mount.name for mount in one.plan.inputs])
+        for one in (before, now)
+    )
+    return old == new and all(map(_same, before.sources or (), now.sources or ()))
 
 
 def _same(before: Source, now: Source) -> bool:
