@@ -1,20 +1,24 @@
 PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
+# The tests start thousands of interpreters.
+unexport PYTHONDONTWRITEBYTECODE
 CONDA_ENV := .venv/bootstrap/bin/python tools/conda_env.py
 PIP_INSTALL := -m pip install -q --root-user-action=ignore
-WITHOUT_TASKVINE := $(addprefix tests/,formats memo naming pipeline service store urls) \
-	$(addprefix --ignore tests/,memo/test_keys.py memo/test_remaking.py memo/test_tasks.py) \
-	--ignore tests/service/test_eight_nodes.py
+NEED_TASKVINE := $(addprefix tests/,taskvine worker test_docs.py test_packaging.py) \
+	$(addprefix tests/,memo/test_keys.py memo/test_remaking.py memo/test_tasks.py) \
+	tests/service/test_eight_nodes.py
 
 .PHONY: demo test test-system lint bench clean
 
 demo: .venv/.ready
 	python examples/demo.py
 
+# What works without TaskVine runs on the Python that the project targets, the rest on TaskVine's.
 test: lint .venv/.oldest-ready .venv/.latest-ready
-	pytest -q -n 4 -m "not system"
-	.venv/latest/bin/pytest -q -n 4 -m "not system and not taskvine" $(WITHOUT_TASKVINE)
+	.venv/latest/bin/pytest -q -n 4 -m "not system and not taskvine" $(NEED_TASKVINE:%=--ignore %)
+	pytest -q -n 6 -m "not system" $(NEED_TASKVINE)
+	pytest -q -n 4 -m taskvine tests/pipeline
 
 # Needs root, and Chromium, b3sum and iproute2 from the system's packages.
 test-system: .venv/.ready
