@@ -17,7 +17,7 @@ demo: .venv/.ready
 # What works without TaskVine runs on the Python that the project targets, the rest on TaskVine's.
 test: lint .venv/.oldest-ready .venv/.latest-ready
 	.venv/latest/bin/pytest -q -n 4 -m "not system and not taskvine" $(NEED_TASKVINE:%=--ignore %)
-	pytest -q -n 6 -m "not system" $(NEED_TASKVINE)
+	pytest -q -n 5 -m "not system" $(NEED_TASKVINE)
 	pytest -q -n 4 -m taskvine tests/pipeline
 
 # Needs root, and Chromium, b3sum and iproute2 from the system's packages.

@@ -68,6 +68,7 @@ def test_links_lead_somewhere(page):
             assert anchor in slugs, (path, anchor)
 
 
+@pytest.mark.system
 def test_the_demo_reuses_its_inputs_and_sees_its_edit():
     command = [sys.executable, ROOT / "examples" / "demo.py"]
     done = subprocess.run(command, capture_output=True, text=True)

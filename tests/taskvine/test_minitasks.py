@@ -5,6 +5,8 @@ import subprocess
 import sys
 import tarfile
 
+import pytest
+
 import vinecache.taskvine as vine
 from tests.support.content import write
 
@@ -95,6 +97,7 @@ def test_remote_sources_stay_text_and_are_not_kept(cluster, tmp_path, monkeypatc
     assert (tmp_path / "bin" / "xrdcp.calls").read_text() == "\n\n"
 
 
+@pytest.mark.system
 def test_a_poncho_environment_works_from_the_store_in_another_workspace(cluster, tmp_path):
     from ndcctools.poncho import package_create
 
