@@ -16,7 +16,7 @@ from vinecache.taskvine.depot import Depot
 from vinecache.taskvine.intake import Intake
 from vinecache.taskvine.job import Job
 from vinecache.taskvine.libraries import Library
-from vinecache.taskvine.native import NativeTask, address_of, wait
+from vinecache.taskvine.native import NativeTask, address_of, poll, wait
 from vinecache.taskvine.outputs import Outputs
 from vinecache.taskvine.plan import Plan
 from vinecache.taskvine.producers import Producers
@@ -107,7 +107,7 @@ class Dispatcher:
         while self._returned:
             if pointer := self._returned[0]:
                 self._receive(pointer)
-                wait(self._vine, 0, self._returned)
+                poll(self._vine, self._returned)
             del self._returned[0]
 
     @property
@@ -146,7 +146,7 @@ class Dispatcher:
         """Bring TaskVine's queue into line with ours, as far as can be done outside `wait`."""
         if self._expiring:
             self._expiring = False
-            wait(self._vine, 0, self._returned)
+            poll(self._vine, self._returned)
             self._collect()
             if self.withdrawn:
                 wait(self._vine, 1, self._returned)

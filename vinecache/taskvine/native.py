@@ -17,6 +17,7 @@ except ImportError as error:
 
 # PyDLL keeps the GIL, as TaskVine's own bindings do: the library is not thread-safe.
 _library = ctypes.PyDLL(_cvine.__file__)
+_POLLS = hasattr(_library, "vine_manager_no_wait")
 _DEBUG_ERROR = 1 << 1
 _WORKFLOW = cvine.VINE_CACHE_LEVEL_WORKFLOW
 _MARK = cvine.VINE_RESULT_STDOUT_MISSING  # A result that every other one overrides.
@@ -77,6 +78,12 @@ def hush_transfer_errors() -> None:
 def wait(manager: Any, seconds: int, returned: list[Any]) -> None:
     """Add TaskVine's next task, or None, to the list, with no moment for Ctrl-C to drop it."""
     returned.extend(map(_cvine.vine_wait, (manager,), (seconds,)))
+
+
+def poll(manager: Any, returned: list[Any]) -> None:
+    """`wait` for no time. TaskVine 7.10 would take that for a second, so it is not asked."""
+    if _POLLS:
+        wait(manager, 0, returned)
 
 
 def address_of(handle: Any) -> int:
