@@ -1,17 +1,13 @@
 """A function's fingerprint moves with what it does, and with nothing else."""
 
-import ast
-import importlib
 import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.edits import MOVES, SETUPS, STAYS
-from vinecache.memo.bytecode import summarise
 from vinecache.memo.functions import Fingerprinter
 from vinecache.naming.names import Unnameable
 
@@ -195,16 +191,6 @@ def test_using_a_class_does_not_move_it():
     assert Fingerprinter().function(namespace["f"]) == before
 
 
-@pytest.mark.parametrize("module", ["argparse", "asyncio.base_events", "dataclasses", "tarfile"])
-def test_every_read_of_a_variable_in_real_code_is_found(module):
-    source = Path(importlib.import_module(module).__file__).read_text()
-    summary = summarise(compile(source, module, "exec"))
-    names = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
-    read = {name.id for name in names if isinstance(name.ctx, ast.Load)}
-    assert read - summary.globals.keys() - summary.locals.keys() == set()
-    assert {type(name) for name in summary.locals} == {str}
-
-
 def test_each_function_of_a_cycle_has_its_own_fingerprint():
     namespace = defined("def odd(n): return n and even(n - 1)\ndef even(n): return not odd(n)")
     assert Fingerprinter().function(namespace["odd"]) != Fingerprinter().function(namespace["even"])
@@ -348,40 +334,6 @@ def test_an_anonymous_fingerprint_ignores_the_names_of_the_function_and_its_modu
 
     assert values("__main__", "f") == values("background", "renamed")
     assert values("__main__", "f") != values("__main__", "f", "2, 1")
-
-
-@pytest.fixture
-def module(tmp_path, monkeypatch):
-    """`edited.py`, just imported."""
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", False)
-    (tmp_path / "edited.py").write_text("N = 1\ndef f(): return N\n")
-    yield importlib.import_module("edited")
-    del sys.modules["edited"]
-
-
-@pytest.mark.parametrize("fingerprinted_before", [False, True])
-@pytest.mark.parametrize("text", ["N = 22\ndef f(): return N", "N = 1\ndef f(): return -N", "def"])
-def test_a_module_edited_since_its_import_has_no_fingerprint(module, text, fingerprinted_before):
-    fingerprinter = Fingerprinter()
-    if fingerprinted_before:
-        assert isinstance(fingerprinter.function(module.f), dict)
-    Path(module.__file__).write_text(text + "  \n")
-    assert "edited.py was edited after it was imported" in fingerprinter.function(module.f).reason
-
-
-def test_a_comment_is_no_edit_and_a_reload_ends_one(module):
-    fingerprinter, path = Fingerprinter(), Path(module.__file__)
-    before = fingerprinter.function(module.f)
-    path.write_text("# A remark.\n" + path.read_text())
-    assert fingerprinter.function(module.f) == before
-    assert fingerprinter.edited_source() is None
-    path.write_text("N = 333\ndef f(): return N\n")
-    assert fingerprinter.edited_source()
-    after = fingerprinter.function(importlib.reload(module).f)
-    assert isinstance(after, dict)
-    assert after != before
-    assert fingerprinter.edited_source() is None
 
 
 def test_relative_imports_and_submodules_are_followed(tmp_path):

@@ -222,6 +222,18 @@ MOVES = {
         "function helpers.g",
         G,
     ),
+    "a base's docstring that is read": number(
+        "class A: '41'\nclass B(A):\n def m(s): return super().__doc__\ndef f(): return B().m()",
+        "docstrings",
+    ),
+    "the docstring of a module used whole": number(
+        "import helpers\ndef f(): return [helpers][0].__doc__", "docstrings", "'41'"
+    ),
+    "an annotation of a module used whole": number(
+        "import helpers, typing\ndef f(): return str(typing.get_type_hints(helpers))",
+        "helpers.__annotat",
+        "import typing\nx: typing.Literal[41]",
+    ),
     "a class's annotation": Edit(
         "class C: x: int\ndef f(): return C.__annotations__['x'].__name__", "int", "str", "main.C"
     ),
@@ -242,7 +254,23 @@ if sys.version_info >= (3, 14):
             "a method": "class C:\n N = 41\n def m(x: N, y: Unknown): pass\ng = C.m",
         }.items()
     }
-    MOVES["a template string"] = number("T = t'{41}'\ndef f(): return T.values", "constant main.T")
+    CALLS_G = "import helpers\ndef f(): return helpers.g()"
+    MOVES |= {
+        "a template string": number("T = t'{41}'\ndef f(): return T.values", "constant main.T"),
+        "a type parameter's default": number(
+            CALLS_G,
+            "helpers.A.n",
+            "class A: n = 41\ndef g[T = A](): return g.__type_params__[0].__default__.n",
+        ),
+        "a type beside one with no value": number(
+            CALLS_G, "helpers.T", "type T = Unknown[41]\ndef g[U: Unknown](x: T = 1): return x"
+        ),
+        "the spelling of an annotation": number(
+            READS_ANNOTATIONS.replace("FORWARDREF", "STRING"),
+            "annotations of helpers.g",
+            "globals()['A4' + '1'] = globals()['A4' + '20'] = int\ndef g(x: A41): pass",
+        ),
+    }
 if sys.version_info >= (3, 15):
     MOVES |= {
         "a lazy import": number("lazy import helpers\ndef f(): return helpers.g()", "helpers.g", G),

@@ -63,7 +63,7 @@ def summarise(code: CodeType) -> Summary:
         for position, (operation, operand, _) in enumerate(steps):
             if operation in _LOAD_GLOBAL or operation.startswith(_LOAD_LOCAL):
                 reads[operation in _LOAD_GLOBAL][operand].add(_chain(steps, position + 1))
-            elif operation in _LOAD_ATTRIBUTE:
+            elif operation in _LOAD_ATTRIBUTE or operation == "LOAD_SUPER_ATTR":
                 attributes.add(operand)
             elif operation == "IMPORT_NAME":
                 imports += _imports(steps, position)

@@ -1,5 +1,10 @@
-"""Fingerprints of functions, of their arguments, and of calls."""
+"""Fingerprints of functions, of their arguments, and of calls.
 
+Taking one may import a module, which may add to a table that was hashed before. So each is taken
+again until that imports nothing.
+"""
+
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from types import FunctionType
 
@@ -35,10 +40,12 @@ class Fingerprinter:
 
         The values depend neither on the function's name nor on the names of the user's modules.
         """
+        modules = len(sys.modules)
         try:
-            return self._noted(Reach(function, self._algorithm, anonymous=True)).parts
+            parts = self._noted(Reach(function, self._algorithm, anonymous=True)).parts
         except Opaque as error:
             return Unnameable(str(error))
+        return parts if len(sys.modules) == modules else self.anonymous(function)
 
     def call(
         self,
@@ -51,6 +58,7 @@ class Fingerprinter:
 
         `replace` sees each object that is not plain data, and may return another to stand for it.
         """
+        modules = len(sys.modules)
         try:
             if type(function) is FunctionType:
                 reach = self._reach(function)
@@ -69,15 +77,18 @@ class Fingerprinter:
                 self._add_values(parts, others, replace, reach)
         except Opaque as error:
             return Unnameable(str(error))
-        return parts
+        return parts if len(sys.modules) == modules else self.call(function, args, kwargs, replace)
 
     def value(self, value: object, replace: Replace | None = None) -> str | Unnameable:
         """One digest for a value, with the functions and classes inside it."""
         parts: dict[str, str] = {}
+        modules = len(sys.modules)
         try:
             self._add_values(parts, [("value", value)], replace)
         except Opaque as error:
             return Unnameable(str(error))
+        if len(sys.modules) != modules:
+            return self.value(value, replace)
         return self._digest(parts) if len(parts) > 1 else parts["value"]
 
     def edited_source(self) -> str | None:

@@ -6,15 +6,15 @@ Parts refer to each other by name, so cycles need no care and an edit moves only
 import builtins
 import importlib.util
 import sys
-import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from vinecache.memo import dynamic
+from vinecache.memo import deferred, dynamic
 from vinecache.memo.bytecode import CLASS_REMARKS, Chain, Import, nested_code, summarise
+from vinecache.memo.deferred import annotations_of, is_deferred
 from vinecache.memo.effects import Setup
 from vinecache.memo.packages import PYTHON, versions_of, versions_of_namespace
 from vinecache.memo.probes import ABSENT, Probes
@@ -24,7 +24,6 @@ from vinecache.memo.values import Encoder, Mutables, Opaque, is_found_in
 _Visit = Callable[[str, Any], None]
 
 _CODE = FunctionType, type, ModuleType
-_LAZY_IMPORT = getattr(types, "LazyImportType", ())  # Since Python 3.15.
 _HEAP_TYPE = 1 << 9
 _READS_DOCSTRINGS = {"__doc__", "getdoc"}
 # Filled in as a class is used or pickled, or derived from its other members.
@@ -34,11 +33,12 @@ _CLASS_INTERNALS = CLASS_REMARKS | {
     *("_value2member_map_", "_hashable_values_", "_unhashable_values_map_"),
     *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
 }
-# Watching their items is much quicker than hashing them again for each task.
 _ANNOTATIONS = {"__annotations__", "__annotations_cache__"}
+# Watching their items is much quicker than hashing them again for each task.
 _CLASS_TABLES = _ANNOTATIONS | {"__dataclass_fields__", "_member_map_"}
 # Read once, as the class is made.
 _CLASS_FIXTURES = {"__dataclass_fields__", "__dataclass_params__", "_member_names_"}
+_MODULE_DUNDERS = {"__all__", "__getattr__", "__version__", "__annotate__"}
 
 
 class Reach:
@@ -73,7 +73,7 @@ class Reach:
                 self._pending.popleft()()
         except Opaque:
             raise
-        except Exception as error:  # A module's or metaclass's __getattr__ may raise anything.
+        except (Exception, SystemExit) as error:  # From a __getattr__, or a lazy import.
             raise Opaque(f"{type(error).__name__} while reading what it reaches: {error}") from None
         self._owner = None
         if self._reads_docstrings:
@@ -228,10 +228,13 @@ class Reach:
             uses.append(self._add(f"defaults of {name}", (defaults, pairs)))
         if attributes:
             uses.append(self._add(f"attributes of {name}", tuple(attributes.items())))
-        if (evaluated := self._watch(_annotations_of, function)) is None:
-            uses.append(self._refer(getattr(function, "__annotate__", None)))
+        annotate = getattr(function, "__annotate__", None)
+        if (evaluated := self._watch(annotations_of, function)) is None:
+            uses.append(self._refer(annotate))
         elif annotations := self._watch_items(evaluated):
-            uses.append(self._add(f"annotations of {name}", tuple(annotations)))
+            uses.append(self._add(f"annotations of {name}", (*annotations, _spelling(annotate))))
+        if parameters := getattr(function, "__type_params__", ()):
+            uses.append(self._add(f"type parameters of {name}", parameters))
         self._docstrings += self._watch(getattr, function, "__doc__"), code
         self._watch(getattr, function, "__qualname__")
         self._watch(getattr, function, "__module__")
@@ -248,7 +251,12 @@ class Reach:
         self._reads_docstrings |= bool(summary.attributes & _READS_DOCSTRINGS)
         uses: list[object] = []
         for variable, chains in summary.globals.items():
-            value = self._variable(namespace, variable)
+            try:
+                value = self._variable(namespace, variable)
+            except ImportError:  # A lazy import for type checkers alone is as good as none.
+                if not is_deferred(function.__code__):
+                    raise
+                continue
             if value is ABSENT:
                 value = self._watch(vars(builtins).get, variable, ABSENT)
                 if value is globals:
@@ -265,19 +273,20 @@ class Reach:
         return uses
 
     def _variable(self, namespace: dict[str, Any], name: str) -> Any:
-        _resolve_lazy(namespace, name)
+        deferred.resolve(namespace, name)
         return self._watch(namespace.get, name, ABSENT)
 
     def _follow(
         self, user: str, binding: tuple[int, str], place: str, value: Any, chain: Chain
     ) -> str:
         """The part for what `chain` reads from a variable: of a module, only that attribute."""
-        for attribute in chain:
+        for position, attribute in enumerate(chain):
             if not isinstance(value, ModuleType) or attribute == "__dict__":
                 break
             module = value
             if self._is_installed(vars(module)):
                 dynamic.refuse_member(user, module.__name__, attribute)
+                deferred.load_submodules(module, chain[position:])  # cloudpickle looks for them.
                 self._reads_docstrings |= attribute in _READS_DOCSTRINGS
                 break
             binding, place = (
@@ -327,13 +336,14 @@ class Reach:
         methods: list[tuple[str, object]] = []
         # Both are made on first use, and then appear among its members.
         self._docstrings.append(cls.__doc__)
-        deferred = vars(cls).get("__annotate_func__") and _annotations_of(cls) is None
+        unevaluated = vars(cls).get("__annotate_func__") and annotations_of(cls) is None
         for key, value in self._watch_items(vars(cls)):
             if key in _CLASS_TABLES and isinstance(value, dict):
                 value = tuple(self._watch_items(value))
             if key in _CLASS_INTERNALS or (key in _ANNOTATIONS and not value):
                 continue
-            if key == "__annotate_func__" and not deferred:
+            if key == "__annotate_func__" and not unevaluated:
+                members += [(key, _spelling(value))] if value else []
                 continue
             if isinstance(value, FunctionType | staticmethod | classmethod | property):
                 methods.append((key, value))
@@ -349,32 +359,25 @@ class Reach:
 
     def _module(self, part: str, module: ModuleType) -> None:
         """The user's module, used as a whole: any of its names may be read."""
+        deferred.load_submodules(module)
         self._add(part, (type(module), self._namespace(vars(module))))
 
     def _namespace(self, namespace: dict[str, Any]) -> tuple[object, ...]:
         module = namespace.get("__name__")
         uses = []
-        _resolve_lazy(namespace, *namespace)
+        deferred.resolve(namespace, *namespace)
+        self._docstrings.append(namespace.get("__doc__"))
         for key, value in sorted(self._watch_items(namespace)):
-            if key in ("__all__", "__getattr__", "__version__") or not key.startswith("__"):
+            is_annotations = key == "__annotations__" and value and "__annotate__" not in namespace
+            if key in _MODULE_DUNDERS or is_annotations or not key.startswith("__"):
                 binding, place = (id(namespace), key), f"constant {module}.{key}"
                 uses.append((key, self._follow(f"module {module}", binding, place, value, ())))
         return tuple(uses)
 
 
-def _resolve_lazy(namespace: dict[str, Any], *names: str) -> None:
-    """As their first use would. cloudpickle cannot send an import that is still lazy either."""
-    for name in names:
-        if isinstance(namespace.get(name), _LAZY_IMPORT):
-            namespace[name] = namespace[name].resolve()
-
-
-def _annotations_of(owner: object) -> dict[str, Any] | None:
-    """None if they cannot be evaluated, as Python 3.14 allows. Then their code counts."""
-    try:
-        return owner.__annotations__
-    except Exception:
-        return None
+def _spelling(annotate: object) -> bytes:
+    """Annotations can also be asked for as they were written."""
+    return summarise(annotate.__code__).form if isinstance(annotate, FunctionType) else b""
 
 
 def _texts(source: object) -> object:

@@ -31,6 +31,7 @@ from typing import Any, ForwardRef
 
 from vinecache.memo.atoms import ATOMS, Atoms, is_large
 from vinecache.memo.bytecode import code_form
+from vinecache.memo.deferred import value_or_code
 from vinecache.memo.packages import versions_of_namespace
 from vinecache.naming.algorithms import constructor
 from vinecache.naming.names import Unnameable
@@ -198,7 +199,7 @@ class Encoder:
         if kind in _VIEWS:
             return self._items(b"W", (kind, *value))
         if kind.__name__ == "TypeAliasType":
-            return self._items(b"Y", (kind, value.__name__, value.__value__))
+            return self._items(b"Y", (kind, value.__name__, value_or_code(value, "value")))
         if kind is getattr(sys.modules.get("numpy"), "ndarray", None) and not value.dtype.hasobject:
             return self._array(value)
         reducer = copyreg.dispatch_table.get(kind)
@@ -263,7 +264,7 @@ def _immutable_parts(value: Any, kind: type) -> tuple[object, ...] | None:
     if kind in _LOCKS:
         return ()
     if kind.__module__ == "typing" and kind.__name__ in ("TypeVar", "ParamSpec", "TypeVarTuple"):
-        return repr(value), getattr(value, "__bound__", None), getattr(value, "__constraints__", ())
+        return repr(value), *(value_or_code(value, n) for n in ("bound", "constraints", "default"))
     # These two reduce to mutable objects, so annotations would be hashed again for each task.
     if kind is ForwardRef:
         return (value.__forward_arg__,)
