@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from vinecache.errors import ChangedError, VinecacheError, one_line
 from vinecache.memo.results import Results
 from vinecache.pipeline import causes, logs, sandbox, shell
+from vinecache.pipeline.fingerprints import confirm
 from vinecache.pipeline.interrupts import Interrupts
 from vinecache.pipeline.jobs import (
     CALL,
@@ -132,6 +133,7 @@ class Executor:
         if node.name not in self._pickles:
             from vinecache.pipeline.functions import pickled
 
+            confirm(node.name, node.step, node.fingerprint)
             try:
                 self._pickles[node.name] = pickled(node.step.task, node.arguments)
             except Exception as error:

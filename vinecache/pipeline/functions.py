@@ -1,5 +1,6 @@
 """Sending a function to the process that runs it."""
 
+import io
 import os
 import site
 import sys
@@ -34,12 +35,14 @@ def pickled(function: Callable[..., object], arguments: Mapping[str, object]) ->
     """The user's code goes by value: it is what was fingerprinted, whatever the files hold now."""
     import cloudpickle
 
+    from vinecache.pipeline.pickling import Pickler
+
     names = own_modules().keys() - cloudpickle.list_registry_pickle_by_value()
     for name in names:
         cloudpickle.register_pickle_by_value(sys.modules[name])
     try:
-        data: bytes = cloudpickle.dumps((function, arguments))
+        Pickler(data := io.BytesIO()).dump((function, arguments))
     finally:
         for name in names:
             cloudpickle.unregister_pickle_by_value(sys.modules[name])
-    return data
+    return data.getvalue()

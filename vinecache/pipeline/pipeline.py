@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from vinecache import settings
 from vinecache.errors import VinecacheError, one_line
 from vinecache.naming.namer import Namer
-from vinecache.naming.names import Unnameable
 from vinecache.pipeline import model
+from vinecache.pipeline.fingerprints import fingerprints
 from vinecache.pipeline.hashes import ALGORITHM, Identities, digest, resolve
 from vinecache.pipeline.jobs import Mount
 from vinecache.pipeline.layout import Layout
@@ -176,7 +176,7 @@ class Pipeline:
             for name, resource in self.resources.items()
             if resource.path and name in used
         }
-        functions = {name: _fingerprint(name, step) for name, step in self.steps.items()}
+        functions = fingerprints(self.steps)
         identities = Identities(
             {name: (source.type, source.identity) for name, source in self.sources.items()},
             {n: mounts[n].name if n in mounts else r.identity for n, r in self.resources.items()},
@@ -228,15 +228,3 @@ def _mount(name: str, path: str, namer: Namer) -> Mount:
         return Mount(path, str(namer.path(path)))
     except (OSError, VinecacheError) as error:
         raise PipelineError(f"resources.{name}.path: {one_line(error)}") from None
-
-
-def _fingerprint(name: str, step: Step) -> tuple[dict[str, str], Callable[[], str | None]]:
-    if isinstance(step.task, str):
-        return {}, lambda: None
-    from vinecache.memo.functions import Fingerprinter
-
-    fingerprinter = Fingerprinter(ALGORITHM)
-    parts = fingerprinter.anonymous(step.task)
-    if isinstance(parts, Unnameable):
-        raise PipelineError(f"steps.{name}: its function has no fingerprint: {parts.reason}")
-    return parts, fingerprinter.edited_source

@@ -1,0 +1,36 @@
+"""The fingerprints of function steps. They must describe what is sent to run."""
+
+import sys
+from collections.abc import Callable, Mapping
+
+from vinecache.naming.names import Unnameable
+from vinecache.pipeline.hashes import ALGORITHM
+from vinecache.pipeline.model import PipelineError, Step
+
+Fingerprint = tuple[dict[str, str], Callable[[], str | None]]  # Parts, and `edited_source`.
+
+
+def fingerprints(steps: Mapping[str, Step]) -> dict[str, Fingerprint]:
+    """What one step imports may add to a table that another reads, so all are taken again then."""
+    modules = len(sys.modules)
+    found = {name: _fingerprint(name, step) for name, step in steps.items()}
+    return found if len(sys.modules) == modules else fingerprints(steps)
+
+
+def confirm(name: str, step: Step, parts: Mapping[str, str]) -> None:
+    """Sources have run since it was taken, and in this process."""
+    now, _ = _fingerprint(name, step)
+    if moved := sorted(part for part, _ in now.items() ^ parts.items()):
+        raise PipelineError(f"steps.{name}: {moved[0]} changed after the run had begun")
+
+
+def _fingerprint(name: str, step: Step) -> Fingerprint:
+    if isinstance(step.task, str):
+        return {}, lambda: None
+    from vinecache.memo.functions import Fingerprinter
+
+    fingerprinter = Fingerprinter(ALGORITHM)
+    parts = fingerprinter.anonymous(step.task)
+    if isinstance(parts, Unnameable):
+        raise PipelineError(f"steps.{name}: its function has no fingerprint: {parts.reason}")
+    return parts, fingerprinter.edited_source

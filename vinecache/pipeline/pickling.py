@@ -1,0 +1,49 @@
+"""cloudpickle, for the ordinary code that it cannot send by itself."""
+
+import sys
+import typing
+import weakref
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+
+from vinecache.memo.deferred import LazyImport, value_or_code
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format, call_evaluate_function, get_annotations
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, thing: Any) -> Any:
+        kind: Any = type(thing)
+        if kind is LazyImport:  # Those that the function reaches were resolved for its fingerprint.
+            return object, ()
+        if kind is weakref.WeakKeyDictionary:  # `singledispatch` has one.
+            return kind, (dict(thing),)
+        if kind is typing.ForwardRef:  # It holds on to its class's body and its module.
+            return kind, (thing.__forward_arg__,)
+        if sys.version_info >= (3, 14):
+            if kind is typing.TypeAliasType and thing.__module__ == "__main__":
+                value = call_evaluate_function(thing.evaluate_value, Format.FORWARDREF)
+                return partial(kind, type_params=thing.__type_params__), (thing.__name__, value)
+            if kind is typing.TypeVar and type(value_or_code(thing, "bound")) is FunctionType:
+                return kind, (thing.__name__,)  # Its bound is for type checkers alone.
+            try:
+                return super().reducer_override(thing)
+            except (NameError, ImportError):
+                if kind is not FunctionType:
+                    raise
+                thing = _annotated(thing, get_annotations(thing, format=Format.FORWARDREF))
+        return super().reducer_override(thing)
+
+
+def _annotated(function: FunctionType, annotations: dict[str, Any]) -> FunctionType:
+    """A twin, since the user's own function must stay as it is."""
+    code, closure = function.__code__, function.__closure__
+    twin = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    for name in ("__module__", "__name__", "__qualname__", "__doc__", "__kwdefaults__", "__dict__"):
+        setattr(twin, name, getattr(function, name))
+    twin.__annotations__ = annotations
+    return twin
