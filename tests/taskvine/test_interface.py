@@ -262,6 +262,16 @@ def test_a_stock_task_works_or_is_refused_with_the_remedy(cluster):
         assert run.finish(stock.PythonTask(abs, -1)).output == 1
         with pytest.raises(TypeError, match=r"create the task with vinecache\.taskvine"):
             stock.Task("cat in").add_input(run.m.declare_buffer("x"), "in")
+        with pytest.raises(TypeError, match=r"create the task with vinecache\.taskvine"):
+            (task := stock.Task("echo > out")).add_output(run.m.declare_buffer(), "out")
+            run.submit(task)
+
+
+def test_tunes_that_would_delete_temps_in_use_are_ignored(cluster, caplog):
+    with cluster.manager() as manager:
+        for name in ("clean-redundant-replicas", "shift-disk-load"):
+            assert manager.tune(name, 1) == 0
+    assert caplog.text.count("is ignored") == 2
 
 
 def test_two_managers_under_one_folder_do_not_disturb_each_other(cluster, tmp_path):

@@ -1,7 +1,11 @@
 """A call runs on the library that it was named with, and on that library's whole inputs."""
 
+import os
+import shutil
+
 import pytest
 
+import vinecache.taskvine as vine
 from tests.support.calls import call, shell_library
 from tests.support.content import write
 from tests.support.scribbling import FORCE, on, wait_for
@@ -28,6 +32,27 @@ def library_with(run, file, slots=2):
 
 def install(run, text, slots=2):
     run.m.install_library(library_with(run, run.m.declare_buffer(text, cache=True), slots))
+
+
+def test_libraries_that_differ_only_in_a_constant_stay_apart(cluster, tmp_path):
+    """As in a sweep: managers in one folder generate them, and only then is one used."""
+    script = write(tmp_path / "env" / "bin" / "run_in_env", '#!/bin/sh\nexec env UNIT=m "$@"\n')
+    script.chmod(0o700)
+    packed = shutil.make_archive(tmp_path / "env", "gztar", tmp_path / "env")
+
+    def library_of(manager, factor):
+        def scale(x):
+            return f"{x * factor} {os.environ['UNIT']}"
+
+        return manager.create_library_from_functions("lib", scale, poncho_env=packed)
+
+    folder = {"run_info_path": str(tmp_path / "shared")}
+    with cluster.run(memoize=True, **folder) as run, cluster.manager(**folder) as other:
+        libraries = {factor: library_of(run.m, factor) for factor in (2, 3)}
+        library_of(other, 4)
+        for factor, library in libraries.items():
+            run.m.install_library(library)
+            assert run.finish(vine.FunctionCall("lib", "scale", 10)).output == f"{10 * factor} m"
 
 
 @pytest.mark.parametrize("slots", [1, 2])

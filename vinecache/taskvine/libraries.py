@@ -1,14 +1,11 @@
 """Libraries. Each is given to TaskVine when its first call is, and keeps the inputs it had then."""
 
-import os
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from vinecache.naming.names import Unnameable
 from vinecache.taskvine.delivery import Delivery
-from vinecache.taskvine.file import PathFile
 from vinecache.taskvine.sources import Source
 from vinecache.taskvine.task import Task
 
@@ -29,22 +26,6 @@ class Library:
         self.digest: str | Unnameable | None = None  # Of its command, environment and inputs.
         self.retired = False
         self.blocker: Job | None = None
-
-
-def freshly_generated(generate: Callable[[], Task]) -> Task:
-    """TaskVine reuses a library that it generated earlier if the source text is the same.
-
-    The functions' helpers and constants may have changed since, so it must generate it again.
-    """
-    started = time.time()
-    task = generate()
-    for mount in task._plan.inputs:
-        code = mount.file
-        is_code = mount.name == GENERATED[0] and isinstance(code, PathFile)
-        if is_code and os.stat(code.source()).st_mtime < started:
-            os.unlink(code.source())
-            return generate()
-    return task
 
 
 def reachable(name: str, functions: dict[str, Any]) -> list[str]:

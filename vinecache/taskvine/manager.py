@@ -1,5 +1,6 @@
 """`Manager`: TaskVine's interface for submitting, awaiting and cancelling tasks."""
 
+import logging
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -17,7 +18,11 @@ from vinecache.taskvine.reporting import Reporting
 from vinecache.taskvine.serverless import Serverless
 from vinecache.taskvine.task import FunctionCall, PythonTask, Task, adopt
 
+log = logging.getLogger("vinecache")
+
 Timeout = int | float | str
+# They find a temp's users by the address of its file, and our readers mount a twin of that.
+_PRUNING_TUNES = ("clean-redundant-replicas", "shift-disk-load")
 
 
 class Manager(Serverless, Reporting):
@@ -173,6 +178,9 @@ class Manager(Serverless, Reporting):
         )
 
     def tune(self, name: str, value: float) -> Any:
+        if name in _PRUNING_TUNES and value:
+            log.warning("tune(%r) is ignored: it would delete temp files that are in use", name)
+            return 0
         if name == "transient-error-interval":
             self._dispatcher.recovery.bench_seconds = value if value >= 1 else 15
         return super().tune(name, value)

@@ -66,8 +66,8 @@ def same_library(before: Library | None, now: Library | None) -> bool:
     if before is now or not (before and now):
         return before is now
     old, new = (
-        (one.plan.command, one.plan.environment, [mount.name for mount in one.plan.inputs])
-        for one in (before, now)
+        (plan.command, plan.environment, [(mount.name, mount.flags) for mount in plan.inputs])
+        for plan in (before.plan, now.plan)
     )
     return old == new and all(map(_same, before.sources or (), now.sources or ()))
 

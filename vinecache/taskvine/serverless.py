@@ -1,5 +1,6 @@
 """The manager's methods for libraries."""
 
+import tempfile
 from typing import Any
 
 import ndcctools.taskvine as stock
@@ -13,6 +14,8 @@ from vinecache.taskvine.task import LibraryTask, Task, adopt
 
 
 class Serverless(Declaring):
+    _library_folder: str | None = None
+
     @locked
     def install_library(self, task: LibraryTask) -> None:
         if not isinstance(task, stock.LibraryTask):
@@ -53,12 +56,27 @@ class Serverless(Declaring):
     def create_library_from_functions(
         self, library_name: str, *functions: Any, **options: Any
     ) -> Task:
-        task = libraries.freshly_generated(
-            lambda: self._generate_library(library_name, *functions, **options)
-        )
+        task = self._generate_apart(library_name, *functions, **options | {"add_env": False})
+        if options.get("add_env", True):  # Packing is slow, so that stays in TaskVine's folder.
+            packed = self._generate_library(library_name, *functions, **options)
+            task.add_execution_context(packed._plan.inputs[0].file)
         if memoizer := self._dispatcher.memoizer:
             by_name = {function.__name__: function for function in functions}
             if not options.pop("poncho_env", None):  # It is among the library's inputs.
                 task._generated = len(task._plan.inputs)
             task._functions = memoizer.keys.library_facts(by_name, sorted(options.items()))
         return task
+
+    @locked
+    def _generate_apart(self, *arguments: Any, **options: Any) -> Task:
+        """In TaskVine's folder, functions that differ only in helpers or constants share a file."""
+        self._library_folder = tempfile.mkdtemp(prefix="library-", dir=self._private)
+        try:
+            task: Task = self._generate_library(*arguments, **options)
+        finally:
+            self._library_folder = None
+        return task
+
+    @property
+    def cache_directory(self) -> str:
+        return self._library_folder or str(super().cache_directory)

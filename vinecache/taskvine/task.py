@@ -209,10 +209,12 @@ def recording_subclass(foreign: type) -> type:
 
 
 def adopt(task: Any) -> Task:
-    """Turn one of TaskVine's own tasks into ours. It has no files, or it would have raised."""
+    """Turn one of TaskVine's own tasks into ours. It can have no files: ours raise when bound."""
     if not isinstance(task, Task):
         if not isinstance(task, stock.Task):
             raise TypeError(f"{task!r} is not a task")
+        if hasattr(task, "_finalize_outputs"):  # Since 7.17, outputs are bound only now.
+            task._finalize_outputs()
         task.__class__ = recording_subclass(task.__class__)
         task._adopted = True
     adopted: Task = task
