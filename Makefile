@@ -5,24 +5,24 @@ export PATH := $(VENV)/bin:$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 CONDA_ENV := .venv/bootstrap/bin/python tools/conda_env.py
 PIP_INSTALL := -m pip install -q --root-user-action=ignore
-NEED_TASKVINE := $(addprefix tests/,taskvine worker test_docs.py test_packaging.py) \
-	$(addprefix tests/,memo/test_keys.py memo/test_remaking.py memo/test_tasks.py) \
-	tests/service/test_eight_nodes.py
 
-.PHONY: demo test test-system lint bench clean
+.PHONY: demo test test-system test-older-python lint bench clean
 
 demo: .venv/.ready
 	python examples/demo.py
 
 # What works without TaskVine runs on the Python that the project targets, the rest on TaskVine's.
 test: lint .venv/.oldest-ready .venv/.latest-ready
-	.venv/latest/bin/pytest -q -n 4 -m "not system and not taskvine" $(NEED_TASKVINE:%=--ignore %)
-	pytest -q -n 5 -m "not system" $(NEED_TASKVINE)
-	pytest -q -n 4 -m taskvine tests/pipeline
+	.venv/latest/bin/pytest -q -n 4 -m "not system and not taskvine"
+	pytest -q -n 5 -m "not system and taskvine"
 
 # Needs root, and Chromium, b3sum and iproute2 from the system's packages.
 test-system: .venv/.ready
 	pytest -q -m system
+
+# What `test` runs on the targeted Python, on TaskVine's.
+test-older-python: .venv/.ready
+	pytest -q -n 4 -m "not system and not taskvine"
 
 lint: .venv/.ready
 	ruff check .

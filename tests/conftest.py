@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,24 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+
+# These need TaskVine even to be imported. Single tests elsewhere carry the mark themselves.
+NEED_TASKVINE = [
+    Path(__file__).parent / path
+    for path in (
+        *("taskvine", "worker", "test_docs.py", "test_packaging.py", "service/test_eight_nodes.py"),
+        *("memo/test_keys.py", "memo/test_remaking.py", "memo/test_tasks.py"),
+    )
+]
+
+
+def pytest_ignore_collect(collection_path, config):
+    return ("not taskvine" in config.option.markexpr and collection_path in NEED_TASKVINE) or None
+
+
+def pytest_itemcollected(item):
+    if any(map(item.path.is_relative_to, NEED_TASKVINE)):
+        item.add_marker("taskvine")
 
 
 @pytest.fixture(autouse=True)
