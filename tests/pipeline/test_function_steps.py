@@ -18,8 +18,8 @@ for step in ("f", "later"):
 assert pipeline.run(jobs=1).ok
 """
 PLUGIN = {
-    "registry.py": "TABLE = {}",
-    "plugin.py": "from registry import TABLE\nNAME = 'n'\nTABLE[NAME] = lambda: NUMBER",
+    "registry.py": "TABLE = {}\ndef register(g): TABLE[g.__name__] = g",
+    "plugin.py": "from registry import register\nNAME = 'n'\n@register\ndef n(): return NUMBER",
 }
 
 # The script, in which `f` returns NUMBER, and the modules beside it.
