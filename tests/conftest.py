@@ -25,6 +25,7 @@ NEED_TASKVINE = [
     for path in (
         *("taskvine", "worker", "test_docs.py", "test_packaging.py", "service/test_eight_nodes.py"),
         *("memo/test_keys.py", "memo/test_remaking.py", "memo/test_tasks.py"),
+        "memo/test_by_value.py",
     )
 ]
 

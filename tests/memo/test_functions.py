@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support.edits import MOVES, SETUPS, STAYS
+from vinecache.memo.changes import compare
 from vinecache.memo.functions import Fingerprinter
 from vinecache.naming.names import Unnameable
 
@@ -39,6 +40,10 @@ def python(code, *arguments, **environment):
     return json.loads(done.stdout)
 
 
+def said_to_differ(before, after):
+    return {change.field for change in compare(before, after, lambda name: None)}
+
+
 @pytest.fixture(scope="module")
 def surveys(tmp_path_factory):
     """Before and after each edit, in other folders and processes, under other hash seeds."""
@@ -53,7 +58,7 @@ def surveys(tmp_path_factory):
 @pytest.mark.parametrize("case", MOVES)
 def test_an_edit_to_what_a_function_does_moves_the_part_that_was_edited(surveys, case):
     (before, anonymous_before), (after, anonymous_after) = surveys[case]
-    moved = {part for part, _ in before.items() ^ after.items()}
+    moved = said_to_differ(before, after)
     assert any(MOVES[case].names in part for part in moved), moved
     assert len(moved) <= 3, moved
     assert anonymous_before != anonymous_after
@@ -68,7 +73,7 @@ def test_other_edits_move_nothing(surveys, case):
 @pytest.mark.parametrize("case", SETUPS)
 def test_what_a_module_sets_up_on_import_counts_if_it_can_change_a_result(surveys, case):
     (before, _), (after, _) = surveys[case]
-    moved, names = {part for part, _ in before.items() ^ after.items()}, SETUPS[case].names
+    moved, names = said_to_differ(before, after), SETUPS[case].names
     assert [names in part for part in moved] == [True] if names else not moved
 
 
@@ -353,4 +358,5 @@ def test_relative_imports_and_submodules_are_followed(tmp_path):
     assert set(parts) == {
         *("python", "callable", "function __main__.f"),
         *("function project.inner.g", "constant project.base.N"),
+        "definitions behind function __main__.f",
     }

@@ -101,6 +101,8 @@ def test_remote_sources_stay_text_and_are_not_kept(cluster, tmp_path, monkeypatc
 def test_a_poncho_environment_works_from_the_store_in_another_workspace(cluster, tmp_path):
     from ndcctools.poncho import package_create
 
+    from vinecache.taskvine import environments
+
     prefix = tmp_path / "environment"
     installer = [
         os.path.join(sys.prefix, "bootstrap", "bin", "python"),
@@ -108,6 +110,12 @@ def test_a_poncho_environment_works_from_the_store_in_another_workspace(cluster,
     ]
     subprocess.run([*installer, prefix, "python 3.11.*"], check=True)
     package_create.pack_env(str(prefix), str(tmp_path / "plain.tar"))
+    tarballs = [environments.packed(str(prefix), str(tmp_path)) for _ in range(2)]
+    write(prefix / "lib/python3.11/site-packages/new-1.0.dist-info/METADATA", "Name: new")
+    latest = environments.packed(str(prefix), str(tmp_path))
+    assert tarballs[0] == tarballs[1] != latest
+    with tarfile.open(latest) as archive:
+        assert any("new-1.0.dist-info" in name for name in archive.getnames())
     assert tarfile.is_tarfile(tmp_path / "plain.tar")
     subprocess.run(["rm", "-rf", prefix], check=True)
 

@@ -14,6 +14,7 @@ from vinecache.naming.tree import Tree, differences
 Fields = dict[str, str]  # A document, flat: such as {"input data.csv": "file-blake3-..."}.
 TreeFinder = Callable[[str], Tree | None]
 
+DEFINITIONS = "definitions behind "  # These change along with the value that they make.
 MAX_FILES = 100  # Listed for one tree.
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{0,30}://[^\s'\"]+")
@@ -76,6 +77,7 @@ def compare(before: Mapping[str, str], after: Mapping[str, str], find: TreeFinde
             changes.append(Change(field, "added" if field in after else "removed"))
         else:
             changes.append(_changed(field, before[field], after[field], find))
+    changes = [one for one in changes if not one.field.startswith(DEFINITIONS)] or changes
     return sorted(changes, key=lambda change: change.change != "changed")
 
 

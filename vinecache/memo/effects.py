@@ -31,7 +31,7 @@ def setup_of(text: bytes) -> Setup | None:
             code = compile(module, "<setup>", "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return None
-    return Setup(code, set(map(_subject, ast.walk(module)))) if body else None
+    return Setup(code, set(map(subject_of, ast.walk(module)))) if body else None
 
 
 def _code_variables(block: ast.AST) -> Iterator[str]:
@@ -50,7 +50,7 @@ def _code_variables(block: ast.AST) -> Iterator[str]:
 def _effects(block: ast.AST, variables: set[str]) -> Iterator[ast.stmt]:
     for node in ast.iter_child_nodes(block):
         match node:
-            case ast.If(test=ast.Compare(left=ast.Name(id="__name__"), ops=[ast.Eq()])):
+            case ast.If() if is_main_block(node):
                 yield from _effects(ast.Module(node.orelse, []), variables)
             case ast.If(test=test):
                 if inner := list(_effects(node, variables)):
@@ -59,12 +59,19 @@ def _effects(block: ast.AST, variables: set[str]) -> Iterator[ast.stmt]:
                 yield from _effects(node, variables)
             case ast.Expr(value=ast.Call(func=ast.Attribute(attr="makedirs" | "mkdir"))):
                 pass  # Often of a folder that is named after the run.
-            case ast.stmt() if subject := _subject(node):
+            case ast.stmt() if subject := subject_of(node):
                 if subject in variables or "*" in variables:
                     yield node
 
 
-def _subject(node: ast.AST) -> str:
+def is_main_block(node: ast.If) -> bool:
+    match node.test:
+        case ast.Compare(left=ast.Name(id="__name__"), ops=[ast.Eq()]):
+            return True
+    return False
+
+
+def subject_of(node: ast.AST) -> str:
     """The `a` of the statements `a.b(c)` and `a.b[c] = d`. Empty for any other node."""
     match node:
         case (

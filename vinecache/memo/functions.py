@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from types import FunctionType
 
+from vinecache.memo import by_value
 from vinecache.memo.atoms import ATOMS, Atoms
 from vinecache.memo.packages import PYTHON
 from vinecache.memo.reach import Reach
@@ -29,6 +30,7 @@ class Fingerprinter:
         self._hasher = constructor(algorithm)
         self._atoms = Atoms(algorithm)
         self._reaches: dict[int, Reach] = {}
+        self._registered: set[str] = set()  # As of those.
         self._sources: dict[str, Source] = {}
 
     def function(self, function: object) -> dict[str, str] | Unnameable:
@@ -91,6 +93,10 @@ class Fingerprinter:
             return self.value(value, replace)
         return self._digest(parts) if len(parts) > 1 else parts["value"]
 
+    def meet_classes_in(self, value: object) -> None:
+        """Before pickling what has no fingerprint, so that its classes keep theirs."""
+        by_value.visit_all_in(value, self.value)
+
     def edited_source(self) -> str | None:
         """Says so if the file of a fingerprinted module is not what this process imported."""
         return next((s.complaint for s in self._sources.values() if s.edited()), None)
@@ -131,13 +137,21 @@ class Fingerprinter:
         return reach.name
 
     def _reach(self, root: object) -> Reach:
+        if (registered := by_value.registered()) != self._registered:
+            self._registered, self._reaches = registered, {}
         reach = self._reaches.get(id(root))
         if reach is None or not reach.is_current():
             reach = self._noted(Reach(root, self._algorithm))
+            for part, cls in reach.classes.items():
+                if known_as := by_value.id_of(cls, self._class_digest):
+                    reach.parts[part] = self._digest([reach.parts[part], known_as])
             if len(self._reaches) >= _REMEMBERED:
                 self._reaches = {}
             self._reaches[id(root)] = reach
         return reach
+
+    def _class_digest(self, cls: type) -> str:
+        return self._digest(Reach(cls, self._algorithm).parts)
 
     def _noted(self, reach: Reach) -> Reach:
         self._sources = {**self._sources, **reach.sources}

@@ -12,8 +12,9 @@ from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from vinecache.memo import deferred, dynamic
+from vinecache.memo import by_value, deferred, dynamic, imported
 from vinecache.memo.bytecode import CLASS_REMARKS, Chain, Import, nested_code, summarise
+from vinecache.memo.changes import DEFINITIONS
 from vinecache.memo.deferred import annotations_of, is_deferred
 from vinecache.memo.effects import Setup
 from vinecache.memo.packages import PYTHON, versions_of, versions_of_namespace
@@ -32,6 +33,7 @@ _CLASS_INTERNALS = CLASS_REMARKS | {
     "__classdictcell__",
     *("_value2member_map_", "_hashable_values_", "_unhashable_values_map_"),
     *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
+    "__pydantic_setattr_handlers__",
 }
 _ANNOTATIONS = {"__annotations__", "__annotations_cache__"}
 # Watching their items is much quicker than hashing them again for each task.
@@ -48,6 +50,7 @@ class Reach:
         self.parts = {"python": PYTHON}
         self.sources: dict[str, Source] = {}
         self.identities: dict[Hashable, str] = {}  # Of the user's code, and of its variables.
+        self.classes: dict[str, type] = {}  # The user's.
         self.mutables: Mutables = {}  # As of the last check.
         self._algorithm = algorithm
         self._root = root
@@ -65,6 +68,8 @@ class Reach:
         self._probes = Probes()
         self._watch, self._watch_items = self._probes.watch, self._probes.watch_items
         self._volatile: list[tuple[str, object]] = []
+        self._variables: list[imported.Variable] = []
+        self._imports_own = not anonymous  # An anonymous function travels by value.
 
         self._encoder = Encoder(algorithm, self._refer, watch=self._watch_items)
         try:
@@ -76,12 +81,14 @@ class Reach:
         except (Exception, SystemExit) as error:  # From a __getattr__, or a lazy import.
             raise Opaque(f"{type(error).__name__} while reading what it reaches: {error}") from None
         self._owner = None
+        if self._imports_own and (definitions := imported.definitions_behind(self._variables)):
+            self._add(DEFINITIONS + self.name, tuple(definitions), may_change=False)
         if self._reads_docstrings:
             self._add("docstrings", tuple(map(_texts, self._docstrings)))
         for part, machinery in self._folded.items():
             self.parts[part] = self._encoder.digest(part, (self.parts[part], *machinery))
         self.mutables = self._encoder.mutables
-        del self._encoder
+        del self._encoder, self._variables
 
     def is_current(self) -> bool:
         try:
@@ -149,6 +156,8 @@ class Reach:
                 and is_found_in(home, thing.__qualname__, thing)
             ):
                 return f"installed {name}"
+            if home:  # It is sent by name.
+                self._variables.append((vars(home), thing.__qualname__.partition(".")[0]))
         part = self._reserve(name)
         self._pending.append(partial(self._visit, visit, part, thing, self._class_in_hand))
         return self.identities.setdefault(id(thing), self._token(part))
@@ -167,7 +176,14 @@ class Reach:
         versions = versions_of_namespace(namespace)
         if versions is not None:
             self.parts.update(versions)
-        elif (source := source_of(namespace)) and source.path not in self.sources:
+        if self._numbers is None and by_value.is_registered(name := str(namespace.get("__name__"))):
+            self.parts[f"by-value registration of {name}"] = ""
+            versions = None  # What the manager holds is sent, so it counts as the user's code does.
+        if (
+            versions is None
+            and (source := source_of(namespace))
+            and source.path not in self.sources
+        ):
             self._watch(namespace.get, "__spec__")
             if self._watch(source.edited):
                 raise Opaque(source.complaint)
@@ -274,6 +290,7 @@ class Reach:
 
     def _variable(self, namespace: dict[str, Any], name: str) -> Any:
         deferred.resolve(namespace, name)
+        self._variables.append((namespace, name))
         return self._watch(namespace.get, name, ABSENT)
 
     def _follow(
@@ -293,6 +310,7 @@ class Reach:
                 (id(vars(module)), attribute),
                 f"constant {module.__name__}.{attribute}",
             )
+            self._variables.append((vars(module), attribute))
             value = self._watch(getattr, module, attribute, ABSENT)
             if value is ABSENT:
                 return "nothing"
@@ -328,10 +346,12 @@ class Reach:
         self._watch(sys.modules.get, module.__name__)
         if self._numbers is not None and not self._is_installed(vars(module)):
             self._count_setup(vars(module))
+            self._imports_own = True
         return [self._follow(user, (0, ""), "", module, statement.path + c) for c in chains]
 
     def _class(self, part: str, cls: type) -> None:
         name = part.removeprefix("class ")
+        self.classes[part] = cls
         members: list[tuple[str, object]] = []
         methods: list[tuple[str, object]] = []
         # Both are made on first use, and then appear among its members.
@@ -371,6 +391,7 @@ class Reach:
             is_annotations = key == "__annotations__" and value and "__annotate__" not in namespace
             if key in _MODULE_DUNDERS or is_annotations or not key.startswith("__"):
                 binding, place = (id(namespace), key), f"constant {module}.{key}"
+                self._variables.append((namespace, key))
                 uses.append((key, self._follow(f"module {module}", binding, place, value, ())))
         return tuple(uses)
 

@@ -9,11 +9,13 @@ import struct
 import sys
 import time
 import warnings
+from functools import cached_property
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType
 from typing import Any
 
 from vinecache.memo.bytecode import code_form, nested_code
+from vinecache.memo.definitions import Definitions
 from vinecache.memo.effects import setup_of
 
 _CLOCK_SLACK = 1.0  # Seconds.
@@ -35,6 +37,10 @@ class Source:
             # It may have been edited between its import and now.
             self._edited = _compiled_from_other(spec.cached, *self._signature[:2])
             self._forms = set(_forms_in(self._text, path))
+
+    @cached_property
+    def definitions(self) -> Definitions:
+        return Definitions(self._text)
 
     def edited(self) -> bool:
         """Comments do not count. An edit that was undone does: a task may have seen it."""

@@ -1,5 +1,6 @@
 """What a task's key holds."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,11 +29,17 @@ class Keys:
     def __init__(self, memo: Memo, algorithm: str) -> None:
         self._memo = memo
         self._algorithm = algorithm
-        self._pickled: dict[Any, Facts | Unnameable] = {}
         self._stencils: dict[tuple[str, str | None], Stencil] = {}
 
     def facts(self, task: Task) -> Facts | Unnameable:
         """What is gone once a Python task has been pickled, or why the task has no key."""
+        facts = self._facts(task)
+        if isinstance(facts, Unnameable) and isinstance(task, PythonTask):
+            sent = task._event if isinstance(task, FunctionCall) else task._fn_def
+            self._memo.fingerprinter.meet_classes_in(sent)
+        return facts
+
+    def _facts(self, task: Task) -> Facts | Unnameable:
         if not task._memoize:
             return Unnameable("it opted out with set_memoize(False)")
         if task._adopted:
@@ -52,13 +59,6 @@ class Keys:
             facts["call"] = _manner(task)
         return facts
 
-    def refresh_pickle(self, function: Any, pickles: dict[Any, Any]) -> None:
-        """TaskVine pickles a function once, with the values that its globals had then."""
-        code = self._memo.fingerprinter.function(function)
-        if self._pickled.get(function) != code:
-            self._pickled[function] = code
-            pickles.pop(function, None)
-
     def _describe_call(self, task: FunctionCall) -> Facts | Unnameable:
         event = {**task._event, "fn_args": _without_futures(task, task._event["fn_args"])}
         arguments = self._memo.fingerprinter.value(event)
@@ -69,10 +69,13 @@ class Keys:
     def library_facts(
         self, functions: dict[str, Any], settings: object
     ) -> dict[str, Facts | Unnameable]:
-        """For each function of a library, as it is when the library is generated."""
-        fingerprinter = self._memo.fingerprinter
+        """For each function of a library, as it is just before the library is generated."""
+        fingerprinter, modules = self._memo.fingerprinter, len(sys.modules)
         shared = fingerprinter.value(settings)
         code = {name: fingerprinter.function(function) for name, function in functions.items()}
+        if len(sys.modules) != modules:  # One function's import may fill a table of another's.
+            return self.library_facts(functions, settings)
+        fingerprinter.meet_classes_in((functions, settings))
         described: dict[str, Facts | Unnameable] = {}
         for name in functions:
             parts = [shared, *(code[other] for other in reachable(name, functions))]

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import ndcctools.taskvine as stock
@@ -59,9 +60,9 @@ class Manager(Serverless, Reporting):
         job = self._new_job(task)
         if not isinstance(task, FunctionCall):
             function = task._fn_def[0]
+            while isinstance(function, partial):
+                function = function.func
             job.label = getattr(function, "__qualname__", None) or type(function).__qualname__
-            if memoizer:
-                memoizer.keys.refresh_pickle(function, self._function_buffers)
         self._finalize(task)
         self._admit(job, facts)
 

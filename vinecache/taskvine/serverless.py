@@ -1,11 +1,12 @@
 """The manager's methods for libraries."""
 
+import sys
 import tempfile
 from typing import Any
 
 import ndcctools.taskvine as stock
 
-from vinecache.taskvine import libraries
+from vinecache.taskvine import environments, libraries
 from vinecache.taskvine.declaring import Declaring
 from vinecache.taskvine.locking import locked
 from vinecache.taskvine.rebinding import rebound
@@ -56,21 +57,30 @@ class Serverless(Declaring):
     def create_library_from_functions(
         self, library_name: str, *functions: Any, **options: Any
     ) -> Task:
-        task = self._generate_apart(library_name, *functions, **options | {"add_env": False})
-        if options.get("add_env", True):  # Packing is slow, so that stays in TaskVine's folder.
-            packed = self._generate_library(library_name, *functions, **options)
-            task.add_execution_context(packed._plan.inputs[0].file)
+        facts, environment = None, options.get("poncho_env")
         if memoizer := self._dispatcher.memoizer:
             by_name = {function.__name__: function for function in functions}
-            if not options.pop("poncho_env", None):  # It is among the library's inputs.
+            settings = sorted(pair for pair in options.items() if pair[0] != "poncho_env")
+            facts = memoizer.keys.library_facts(by_name, settings)
+        # In TaskVine's folder, functions that differ only in helpers or constants share a file.
+        private = tempfile.mkdtemp(prefix="library-", dir=self._private)
+        task = self._generate_in(private, library_name, *functions, **options | {"add_env": False})
+        if options.get("add_env", True) and environment:
+            tarball = environments.packed(environment, self.cache_directory)
+            task.add_execution_context(self.declare_poncho(tarball, cache=True))
+        elif options.get("add_env", True):  # TaskVine packs what it finds that the code imports.
+            shared = environments.folder_for(sys.prefix, self.cache_directory)
+            packed = self._generate_in(shared, library_name, *functions, **options)
+            task.add_execution_context(packed._plan.inputs[0].file)
+        if facts is not None:
+            task._functions = facts
+            if not environment:
                 task._generated = len(task._plan.inputs)
-            task._functions = memoizer.keys.library_facts(by_name, sorted(options.items()))
         return task
 
     @locked
-    def _generate_apart(self, *arguments: Any, **options: Any) -> Task:
-        """In TaskVine's folder, functions that differ only in helpers or constants share a file."""
-        self._library_folder = tempfile.mkdtemp(prefix="library-", dir=self._private)
+    def _generate_in(self, folder: str, *arguments: Any, **options: Any) -> Task:
+        self._library_folder = folder
         try:
             task: Task = self._generate_library(*arguments, **options)
         finally:

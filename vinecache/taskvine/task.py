@@ -4,6 +4,7 @@ import functools
 import pickle
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import cloudpickle
 import ndcctools.taskvine as stock
 from ndcctools.taskvine import cvine
 
@@ -178,6 +179,13 @@ class Task(stock.Task):
 
 
 class PythonTask(stock.PythonTask, Task):
+    def _fn_buffer(self, manager: Any, fn: Any) -> Any:
+        """TaskVine would pickle a function once, with the values that its globals had then."""
+        pickled, known = cloudpickle.dumps(fn), manager._function_buffers.get(fn)
+        if known is None or known.data != pickled:
+            known = manager._function_buffers[fn] = manager.declare_buffer(pickled, cache=True)
+        return known
+
     @property
     def output(self) -> Any:
         recorded = self._output_file
