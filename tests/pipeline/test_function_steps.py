@@ -7,7 +7,7 @@ from textwrap import dedent
 import pytest
 
 from tests.support.project import Inventory
-from vinecache.pipeline import PipelineError
+from vinecache.pipeline import load
 
 RUN = """
 from vinecache.pipeline import Pipeline
@@ -33,6 +33,19 @@ PROGRAMS = {
         "def later():\n from plugin import NAME\n return NAME",
         PLUGIN,
     ),
+    "a cached helper in the script": (
+        "import functools\n@functools.cache\ndef g(n): return g(n - 1) if n else NUMBER\n"
+        "def f(): return g(2)",
+        {},
+    ),
+    "a cached helper that reads what the script has set": (
+        "import helpers\nhelpers.N = NUMBER\ndef f(): return helpers.g()",
+        {"helpers.py": "import functools\nN = 1\n@functools.cache\ndef g(): return N"},
+    ),
+    "a module that is imported afresh, whatever the script has set": (
+        "import helpers\nhelpers.N = 1\ndef f():\n import helpers\n return helpers.N",
+        {"helpers.py": "N = NUMBER"},
+    ),
     "singledispatch": (
         """
         import functools
@@ -48,7 +61,8 @@ if sys.version_info >= (3, 14):
     PROGRAMS["names for type checkers alone"] = (
         """
         import dataclasses
-        type Table = Frame | list
+        type Table = Frame | list[Json]
+        type Json = dict[str, Json] | int
         @dataclasses.dataclass(slots=True)
         class Node:
             n: int = NUMBER
@@ -93,13 +107,56 @@ def test_it_runs_and_runs_again_after_an_edit(project, case):
         assert project.results()["f"] == number
 
 
-def test_a_change_by_a_source_to_what_a_step_reaches_stops_the_run(project):
+def test_a_step_sees_what_it_reaches_as_it_was_before_any_source_ran(project):
     seen = []
     source = Inventory({"a": b"1"})
     source.after_load = lambda: seen.append(1)
     pipeline = project.pipeline()
     pipeline.source("rows", source)
     pipeline.step("count", lambda row: len(seen), each={"row": "rows"})
-    with pytest.raises(PipelineError, match=r"steps\.count: variable seen of .* changed after"):
-        pipeline.run()
-    assert not (project.root / "results" / "count").exists()
+    assert pipeline.run().ok
+    assert seen
+    assert project.results()["count/a"] == "0"
+
+
+def test_a_module_that_one_job_imports_is_new_for_the_next(project, monkeypatch):
+    def tally(text):
+        import tallied
+
+        tallied.SEEN.append(text.read_text())
+        return tallied.SEEN
+
+    project.write({"tallied.py": "SEEN = []"})
+    monkeypatch.syspath_prepend(project.root)
+    project.counting(tally).run(jobs=1)
+    del sys.modules["tallied"]
+    assert project.results()["count/b.txt"] == '["one two"]'
+
+
+def test_loading_a_file_again_imports_afresh_what_its_functions_import(project, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    script, modules = PROGRAMS["a table that an import inside fills"]
+    files = {"mine.py": script, "p.toml": "[steps.f]\nfunction = 'mine:f'", **modules}
+    for number in ("41", "42"):
+        project.write({name: text.replace("NUMBER", number) for name, text in files.items()})
+        pipeline = load(project.root / "p.toml")
+        assert pipeline.run().ok
+        assert project.results()["f"] == number
+        assert str(project.root / "plugin.py") in pipeline.files
+
+
+def test_a_resource_never_mistakes_a_lazy_import_for_its_value(project):
+    lazy = "lazy " * (sys.version_info >= (3, 15))
+    script = f"""
+        {lazy}from flags import STRICT
+        from vinecache.pipeline import Pipeline
+        class Client:
+            def mode(self): return "strict" if STRICT else "lenient"
+        pipeline = Pipeline("p")
+        pipeline.resource("db", value=Client(), identity="1")
+        pipeline.step("f", lambda db: db.mode(), resources=["db"])
+        print(pipeline.run().failures)
+    """
+    project.write({"script.py": dedent(script), "flags.py": "STRICT = False"})
+    said = subprocess.check_output([sys.executable, "script.py"], cwd=project.root, text=True)
+    assert "does_not_reach" in said if lazy else project.results()["f"] == "lenient"

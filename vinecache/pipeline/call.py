@@ -8,6 +8,7 @@ import traceback
 
 from vinecache.pipeline.jobs import CALL, LOG, MISSING_DATA_STATUS, WORK
 from vinecache.pipeline.model import OUTPUT, MissingData
+from vinecache.pipeline.modules import own_modules
 
 
 def call(folder: str) -> int:
@@ -22,7 +23,8 @@ def call(folder: str) -> int:
         with open(f"{folder}/{CALL}", "rb") as stream:
             search_path, mounts, entity = pickle.load(stream)
             sys.path[:] = dict.fromkeys(search_path + sys.path)
-            function, arguments = pickle.load(stream)
+            parcel = pickle.Unpickler(stream)
+            function, arguments = parcel.load(), parcel.load()
         paths = {mount: Path(folder, WORK, mount) for mount in mounts}
         value = function(**arguments, **paths, **entity)
         if value is not None:
@@ -61,9 +63,13 @@ def serve() -> None:
     """Read folders from standard input, and answer each with a status."""
     with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb", buffering=0) as replies:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        environment = dict(os.environ)
+        environment, modules = dict(os.environ), len(sys.modules)
         for line in requests:
             replies.write(b"%d\n" % call(json.loads(line)))
             if os.environ != environment:  # One job must not shape the result of the next.
                 os.environ.clear()
                 os.environ.update(environment)
+            if len(sys.modules) != modules:
+                for name in own_modules():
+                    del sys.modules[name]
+                modules = len(sys.modules)

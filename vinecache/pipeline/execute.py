@@ -10,7 +10,6 @@ from collections.abc import Iterable, Mapping
 from vinecache.errors import ChangedError, VinecacheError, one_line
 from vinecache.memo.results import Results
 from vinecache.pipeline import causes, logs, sandbox, shell
-from vinecache.pipeline.fingerprints import confirm
 from vinecache.pipeline.interrupts import Interrupts
 from vinecache.pipeline.jobs import (
     CALL,
@@ -23,7 +22,8 @@ from vinecache.pipeline.jobs import (
     as_variable,
 )
 from vinecache.pipeline.layout import Layout
-from vinecache.pipeline.model import OUTPUT, PipelineError
+from vinecache.pipeline.model import OUTPUT
+from vinecache.pipeline.parcel import Parcel
 from vinecache.pipeline.plan import Node, Plan
 from vinecache.pipeline.progress import Progress
 from vinecache.pipeline.reasons import FORCED
@@ -67,7 +67,8 @@ class Executor:
 
     def begin(self, plan: Plan) -> None:
         self._sources = plan.sources
-        self._pickles: dict[str, bytes] = {}
+        nodes = (node for node in plan.nodes.values() if node.fingerprint and not node.upstream)
+        self._parcels = {node.name: Parcel(node) for node in nodes}
 
     def perform(self, work: Iterable[Stale], tables: Mapping[str, Table]) -> None:
         for stale in work:
@@ -130,20 +131,10 @@ class Executor:
         if isinstance(node.step.task, str):
             variables = {name: as_variable(v) for name, v in node.arguments.items()}
             return Job(folder, node.step.task, variables | seen, node.mounts)
-        if node.name not in self._pickles:
-            from vinecache.pipeline.functions import pickled
-
-            confirm(node.name, node.step, node.fingerprint)
-            try:
-                self._pickles[node.name] = pickled(node.step.task, node.arguments)
-            except Exception as error:
-                raise PipelineError(
-                    f"steps.{node.name}: cannot send its function to another process: {error}"
-                ) from None
         with open(f"{folder}/{CALL}", "wb") as stream:
             search_path = [os.path.abspath(path) for path in sys.path]
             pickle.dump((search_path, [*node.step.parents, *node.mounts], seen), stream)
-            stream.write(self._pickles[node.name])
+            stream.write(self._parcels[node.name].sealed)
         return Job(folder, None, {}, node.mounts)
 
     def _collect(self, runner: Runner) -> None:

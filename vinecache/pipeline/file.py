@@ -104,7 +104,8 @@ def _fields(key: str, value: object, valid: Iterable[str]) -> dict[str, Any]:
 def _import(key: str, reference: object, pipeline: Pipeline) -> Callable[..., object]:
     import importlib
 
-    from vinecache.pipeline.functions import own_modules
+    from vinecache.memo.functions import Fingerprinter
+    from vinecache.pipeline.modules import own_modules
 
     module_name, _, attribute = text(key, reference).partition(":")
     if not attribute:
@@ -118,6 +119,8 @@ def _import(key: str, reference: object, pipeline: Pipeline) -> Callable[..., ob
         importlib.invalidate_caches()
         with contextlib.redirect_stdout(sys.stderr):
             module = importlib.import_module(module_name)
+            # This imports what the function does, which must be watched and forgotten as well.
+            Fingerprinter().anonymous(getattr(module, attribute, None))
     except (Exception, SystemExit) as error:
         raise PipelineError(f"{key}: {type(error).__name__}: {error}") from None
     finally:

@@ -1,4 +1,4 @@
-"""The fingerprints of function steps. They must describe what is sent to run."""
+"""The fingerprints of function steps."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -15,13 +15,6 @@ def fingerprints(steps: Mapping[str, Step]) -> dict[str, Fingerprint]:
     modules = len(sys.modules)
     found = {name: _fingerprint(name, step) for name, step in steps.items()}
     return found if len(sys.modules) == modules else fingerprints(steps)
-
-
-def confirm(name: str, step: Step, parts: Mapping[str, str]) -> None:
-    """Sources have run since it was taken, and in this process."""
-    now, _ = _fingerprint(name, step)
-    if moved := sorted(part for part, _ in now.items() ^ parts.items()):
-        raise PipelineError(f"steps.{name}: {moved[0]} changed after the run had begun")
 
 
 def _fingerprint(name: str, step: Step) -> Fingerprint:

@@ -1,11 +1,9 @@
-"""Sending a function to the process that runs it."""
+"""Which loaded modules are the user's own."""
 
-import io
 import os
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Mapping
 
 
 def own_modules() -> dict[str, str]:
@@ -29,20 +27,3 @@ def _loaded() -> dict[str, object]:
         for name, module in list(sys.modules.items())
         if type(module) is type(sys) and module.__name__ == name
     }
-
-
-def pickled(function: Callable[..., object], arguments: Mapping[str, object]) -> bytes:
-    """The user's code goes by value: it is what was fingerprinted, whatever the files hold now."""
-    import cloudpickle
-
-    from vinecache.pipeline.pickling import Pickler
-
-    names = own_modules().keys() - cloudpickle.list_registry_pickle_by_value()
-    for name in names:
-        cloudpickle.register_pickle_by_value(sys.modules[name])
-    try:
-        Pickler(data := io.BytesIO()).dump((function, arguments))
-    finally:
-        for name in names:
-            cloudpickle.unregister_pickle_by_value(sys.modules[name])
-    return data.getvalue()

@@ -3,30 +3,38 @@
 import sys
 import typing
 import weakref
-from functools import partial
+from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
+from vinecache.memo.by_value import is_registered
 from vinecache.memo.deferred import LazyImport, value_or_code
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format, call_evaluate_function, get_annotations
+
+_CACHED = type(lru_cache(len))
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: Any) -> Any:
         kind: Any = type(thing)
         if kind is LazyImport:  # Those that the function reaches were resolved for its fingerprint.
-            return object, ()
+            return _failing_import, ()
         if kind is weakref.WeakKeyDictionary:  # `singledispatch` has one.
             return kind, (dict(thing),)
-        if kind is typing.ForwardRef:  # It holds on to its class's body and its module.
-            return kind, (thing.__forward_arg__,)
+        if kind is _CACHED and (thing.__module__ == "__main__" or is_registered(thing.__module__)):
+            return _cached, (thing.__wrapped__, thing.cache_parameters())
         if sys.version_info >= (3, 14):
+            if kind is typing.ForwardRef:  # It holds on to its class's body and its globals.
+                where = {"module": thing.__forward_module__, "is_class": thing.__forward_is_class__}
+                return partial(kind, **where), (thing.__forward_arg__,)
             if kind is typing.TypeAliasType and thing.__module__ == "__main__":
-                value = call_evaluate_function(thing.evaluate_value, Format.FORWARDREF)
+                loops = thing.__name__ in thing.evaluate_value.__code__.co_names
+                form = Format.STRING if loops else Format.FORWARDREF
+                value = call_evaluate_function(thing.evaluate_value, form)
                 return partial(kind, type_params=thing.__type_params__), (thing.__name__, value)
             if kind is typing.TypeVar and type(value_or_code(thing, "bound")) is FunctionType:
                 return kind, (thing.__name__,)  # Its bound is for type checkers alone.
@@ -37,6 +45,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                     raise
                 thing = _annotated(thing, get_annotations(thing, format=Format.FORWARDREF))
         return super().reducer_override(thing)
+
+
+def _failing_import() -> object:
+    """Any use of it raises, even `is None`. Only a statement can make one."""
+    made: dict[str, object] = {}
+    exec("lazy import lazy_import_that_the_step_itself_does_not_reach as it", made)
+    return made["it"]
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def _annotated(function: FunctionType, annotations: dict[str, Any]) -> FunctionType:
