@@ -1,5 +1,6 @@
 """Ordinary Python runs as a step, and what runs is what was fingerprinted."""
 
+import functools
 import subprocess
 import sys
 from textwrap import dedent
@@ -119,18 +120,26 @@ def test_a_step_sees_what_it_reaches_as_it_was_before_any_source_ran(project):
     assert project.results()["count/a"] == "0"
 
 
-def test_a_module_that_one_job_imports_is_new_for_the_next(project, monkeypatch):
+def test_imports_and_caches_last_for_one_step(project, monkeypatch):
+    @functools.cache
+    def loaded():
+        return []
+
     def tally(text):
         import tallied
 
-        tallied.SEEN.append(text.read_text())
-        return tallied.SEEN
+        tallied.SEEN.append(1)
+        loaded().append(1)
+        return len(tallied.SEEN), len(loaded())
 
     project.write({"tallied.py": "SEEN = []"})
     monkeypatch.syspath_prepend(project.root)
-    project.counting(tally).run(jobs=1)
+    pipeline = project.pipeline()
+    pipeline.step("one", tally, each={"text": "books"})
+    pipeline.step("two", tally, each={"text": "one"})
+    pipeline.run(jobs=1)
     del sys.modules["tallied"]
-    assert project.results()["count/b.txt"] == '["one two"]'
+    assert sorted(project.results().values()) == ["[1, 1]", "[1, 1]", "[2, 2]", "[2, 2]"]
 
 
 def test_loading_a_file_again_imports_afresh_what_its_functions_import(project, monkeypatch):

@@ -60,16 +60,16 @@ def _fail(cause: str, status: int) -> int:
 
 
 def serve() -> None:
-    """Read folders from standard input, and answer each with a status."""
+    """Read folders from standard input. Answer each with a status, and whether any of the user's
+    modules is loaded: another step must not find it as this one has left it."""
     with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb", buffering=0) as replies:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        environment, modules = dict(os.environ), len(sys.modules)
+        environment, modules, has_own = dict(os.environ), len(sys.modules), False
         for line in requests:
-            replies.write(b"%d\n" % call(json.loads(line)))
+            status = call(json.loads(line))
+            if len(sys.modules) != modules:
+                modules, has_own = len(sys.modules), bool(own_modules())
+            replies.write(b"%d %d\n" % (status, has_own))
             if os.environ != environment:  # One job must not shape the result of the next.
                 os.environ.clear()
                 os.environ.update(environment)
-            if len(sys.modules) != modules:
-                for name in own_modules():
-                    del sys.modules[name]
-                modules = len(sys.modules)

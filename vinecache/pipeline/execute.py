@@ -130,12 +130,12 @@ class Executor:
         seen = {"entity": entity} if "entity" in node.step.uses else {}
         if isinstance(node.step.task, str):
             variables = {name: as_variable(v) for name, v in node.arguments.items()}
-            return Job(folder, node.step.task, variables | seen, node.mounts)
+            return Job(folder, node.name, node.step.task, variables | seen, node.mounts)
         with open(f"{folder}/{CALL}", "wb") as stream:
             search_path = [os.path.abspath(path) for path in sys.path]
             pickle.dump((search_path, [*node.step.parents, *node.mounts], seen), stream)
             stream.write(self._parcels[node.name].sealed)
-        return Job(folder, None, {}, node.mounts)
+        return Job(folder, node.name, None, {}, node.mounts)
 
     def _collect(self, runner: Runner) -> None:
         os.utime(self._scratch)  # A sign of life, for runs on other hosts that share TMPDIR.

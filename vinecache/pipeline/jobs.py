@@ -38,6 +38,7 @@ class Mount(NamedTuple):
 
 class Job(NamedTuple):
     folder: str  # Its inputs are in WORK already. The runner leaves LOG, and the output in WORK.
+    step: str
     command: str | None  # None runs CALL.
     variables: Mapping[str, str]
     resources: Mapping[str, Mount]

@@ -28,6 +28,8 @@ class Process(subprocess.Popen[bytes]):
     When one end of a pipe closes, Linux signals the owner of the other, and we hold both.
     """
 
+    step: str | None = None  # The only one that it may still run.
+
     def __init__(self, arguments: list[str], **options: Any) -> None:
         super().__init__(
             arguments, stdin=subprocess.PIPE, bufsize=0, start_new_session=True, **options
@@ -74,7 +76,7 @@ class LocalRunner:
 
     def start(self, job: Job) -> None:
         if job.command is None:
-            process = self._interpreter()
+            process = self._interpreter(job.step)
         elif not self._bash:
             raise VinecacheError(shell.NEEDS_BASH)
         else:
@@ -88,7 +90,7 @@ class LocalRunner:
                 )
         process.tell(json.dumps(job.folder) if job.command is None else "")
         self._running[job.folder] = job, process
-        self._waiters.submit(self._wait, job.folder, process)
+        self._waiters.submit(self._wait, job, process)
 
     def finished(self) -> list[Finished]:
         try:
@@ -116,9 +118,11 @@ class LocalRunner:
         last = [self._finished.get() for _ in self._running]
         return [finished for finished in last if finished.status == 0]
 
-    def _interpreter(self) -> Process:
-        if self._interpreters:
-            return self._interpreters.pop()
+    def _interpreter(self, step: str) -> Process:
+        while self._interpreters:
+            if (process := self._interpreters.pop()).step in (None, step):
+                return process
+            process.close()
         package_root = __file__.rsplit("/", 3)[0]
         return Process(
             [sys.executable, "-BPc", f"import sys; sys.path.append({package_root!r}); {_SERVE}"],
@@ -126,11 +130,12 @@ class LocalRunner:
             stdout=subprocess.PIPE,
         )
 
-    def _wait(self, folder: str, process: Process) -> None:
+    def _wait(self, job: Job, process: Process) -> None:
         start = time.monotonic()
         if process.stdout:
-            reply = process.stdout.readline()
-            status = int(reply) if reply else min(process.wait(), 0) or 1
+            reply = process.stdout.readline().split()
+            status = int(reply[0]) if reply else min(process.wait(), 0) or 1
+            process.step = job.step if reply[1:] == [b"1"] else None
         else:
             status = process.wait()
-        self._finished.put(Finished(folder, status, time.monotonic() - start))
+        self._finished.put(Finished(job.folder, status, time.monotonic() - start))

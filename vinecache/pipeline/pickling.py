@@ -1,11 +1,12 @@
 """cloudpickle, for the ordinary code that it cannot send by itself."""
 
+import os
 import sys
 import typing
 import weakref
 from functools import lru_cache, partial
 from types import FunctionType
-from typing import Any
+from typing import IO, Any
 
 import cloudpickle
 
@@ -16,9 +17,14 @@ if sys.version_info >= (3, 14):
     from annotationlib import Format, call_evaluate_function, get_annotations
 
 _CACHED = type(lru_cache(len))
+_caches: dict[tuple[bytes, int], Any] = {}
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, stream: IO[bytes]) -> None:
+        super().__init__(stream)
+        self._name = os.urandom(16)
+
     def reducer_override(self, thing: Any) -> Any:
         kind: Any = type(thing)
         if kind is LazyImport:  # Those that the function reaches were resolved for its fingerprint.
@@ -26,7 +32,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is weakref.WeakKeyDictionary:  # `singledispatch` has one.
             return kind, (dict(thing),)
         if kind is _CACHED and (thing.__module__ == "__main__" or is_registered(thing.__module__)):
-            return _cached, (thing.__wrapped__, thing.cache_parameters())
+            return _cached, (self._name, id(thing), thing.__wrapped__, thing.cache_parameters())
         if sys.version_info >= (3, 14):
             if kind is typing.ForwardRef:  # It holds on to its class's body and its globals.
                 where = {"module": thing.__forward_module__, "is_class": thing.__forward_is_class__}
@@ -54,8 +60,9 @@ def _failing_import() -> object:
     return made["it"]
 
 
-def _cached(function: Any, parameters: dict[str, Any]) -> Any:
-    return lru_cache(**parameters)(function)
+def _cached(pickler: bytes, number: int, function: Any, parameters: dict[str, Any]) -> Any:
+    """One for all of a step's jobs in this process, so that a model is loaded once."""
+    return _caches.setdefault((pickler, number), lru_cache(**parameters)(function))
 
 
 def _annotated(function: FunctionType, annotations: dict[str, Any]) -> FunctionType:
