@@ -108,3 +108,15 @@ def test_a_library_holds_what_its_functions_import_registers(cluster, tmp_path, 
     with cluster.run(memoize=True) as run:
         run.m.install_library(run.m.create_library_from_functions("l", names, add_env=False))
         assert run.finish(vine.FunctionCall("l", "names")).output == names() == ["a"]
+
+
+def test_loading_a_result_leaves_the_scripts_class_as_it_is():
+    def method(self):
+        return number
+
+    number, made = 1, type("Made", (), {"method": method})
+    Fingerprinter().value(made)
+    pickled = cloudpickle.dumps(made())
+    number = 2
+    assert cloudpickle.loads(pickled).method() == made().method() == 2
+    assert b"vinecache" not in pickled.replace(bytes(ROOT), b"")

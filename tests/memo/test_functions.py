@@ -260,6 +260,12 @@ def test_arguments_count_by_parameter_and_collected_keywords_in_order():
     assert len({json.dumps(call(*arguments), sort_keys=True) for arguments in calls}) == len(calls)
 
 
+def test_a_function_that_reads_docstrings_counts_those_of_its_arguments():
+    made = [defined(f"class C: '{n}'\ndef f(c): return c.__doc__") for n in (1, 2)]
+    one, other = (Fingerprinter().call(each["f"], (each["C"](),), {}) for each in made)
+    assert one["docstrings of the arguments"] != other["docstrings of the arguments"]
+
+
 def test_a_function_among_the_arguments_is_named_and_two_of_one_name_stay_apart():
     call = Fingerprinter().call
     one, two = (defined(f"def g(): return {n}")["g"] for n in (1, 2))

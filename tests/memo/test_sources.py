@@ -53,6 +53,11 @@ OVERRIDES = {
     "another module's name": ("from base import A\nN = A\ndef f(): return N", "m.N = 1"),
     "another module's attribute": ("import base\nN = base.A\ndef f(): return N", "m.N = 1"),
     "a name among all": ("from base import *\ndef f(): return A", "m.A = 1"),
+    "a fallback import": (
+        "try: from ..base import A\nexcept ImportError: from base import A\nf = lambda: A",
+        "m.A = 1",
+    ),
+    "a deep expression": (f"x = 1\nN = 41{' + x' * 1200}\ndef f(): return N", "m.N = 1"),
     "an item": ("T = {}\nfor k in 'a': T[k] = 41\ndef f(): return T", "m.T['a'] = 1"),
     "a function": ("def g(): return 41\ndef f(): return g()", "m.g = lambda: 1"),
     "a default": ("def f(n=41): return n", "m.f.__defaults__ = (1,)"),

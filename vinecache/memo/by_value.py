@@ -5,17 +5,28 @@ hold objects of a look-alike, which equal none of this process's.
 """
 
 import contextlib
+import functools
 import itertools
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
 from cloudpickle.cloudpickle import (
     _DYNAMIC_CLASS_TRACKER_BY_CLASS,
+    _class_setstate,
     _lookup_class_or_track,
     _should_pickle_by_reference,
 )
+
+_named: weakref.WeakSet[type] = weakref.WeakSet()
+
+
+@functools.wraps(_class_setstate)  # So pickles name cloudpickle's, and workers need no vinecache.
+def _set_state_of_others(cls: type, state: object) -> object:
+    """A result must not put the docstring and globals of its day in place of the script's own."""
+    return cls if cls in _named else _class_setstate(cls, state)
 
 
 def id_of(cls: type, digest: Callable[[type], str]) -> str | None:
@@ -23,11 +34,13 @@ def id_of(cls: type, digest: Callable[[type], str]) -> str | None:
     if _should_pickle_by_reference(cls):
         return None
     if cls not in _DYNAMIC_CLASS_TRACKER_BY_CLASS:
-        # Loading an object overwrites the class of its id, so an edited class needs another.
+        # On a worker, loading an old pickle overwrites the class of its id. So edits move the id.
         stem = digest(cls)
         for twin in itertools.count():
             if _lookup_class_or_track(f"{stem} {twin}", cls) is cls:
                 break
+        _named.add(cls)
+        cloudpickle.cloudpickle._class_setstate = _set_state_of_others
     return str(_DYNAMIC_CLASS_TRACKER_BY_CLASS[cls])
 
 

@@ -9,7 +9,7 @@ import copy
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 
 from vinecache.memo.bytecode import Summary, summarise
 from vinecache.memo.effects import is_main_block, subject_of
@@ -19,25 +19,30 @@ _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 
 class Definitions:
     def __init__(self, text: bytes) -> None:
-        self._statements: dict[str, list[ast.stmt]] = defaultdict(list)
+        self._text = text
         self._summary = cache(_summary)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                body = ast.parse(text).body
-        except (SyntaxError, ValueError):
-            body = []
-        imported = {name for node in body if _is_import(node) for name in _made_by(node)}
-        self._stars = [n for n in body if isinstance(n, ast.ImportFrom) and n.names[0].name == "*"]
-        for statement in _separated(body):
-            changed = set(map(subject_of, _top_level(statement))) - imported  # Else it is setup.
-            for name in changed.union(_made_by(statement)):
-                self._statements[name].append(statement)
 
     def of(self, name: str) -> list[Summary]:
         """In their order. They are to be read, never run."""
-        if name not in self._statements:
-            self._statements[name] = [_for_one(star, name) for star in self._stars]
-        return list(map(self._summary, self._statements[name]))
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                if name not in self._statements:
+                    stars = (s for s in self._statements["*"] if isinstance(s, ast.ImportFrom))
+                    self._statements[name] = [_for_one(star, name) for star in stars]
+                return list(map(self._summary, self._statements[name]))
+            except RecursionError:  # Generated code can be too deep for a tree, but not as text.
+                return [self._summary(self._text)]
+
+    @cached_property
+    def _statements(self) -> dict[str, list[ast.stmt]]:
+        statements: dict[str, list[ast.stmt]] = defaultdict(list)
+        body = ast.parse(self._text).body
+        imported = {name for node in body if _is_import(node) for name in _made_by(node)}
+        for statement in _separated(body):
+            changed = set(map(subject_of, _top_level(statement))) - imported  # Else it is setup.
+            for name in changed.union(_made_by(statement)):
+                statements[name].append(statement)
+        return statements
 
 
 def _is_import(node: ast.AST) -> bool:
@@ -82,6 +87,6 @@ def _made_by(statement: ast.stmt) -> Iterator[str]:
                 yield from inner.names if isinstance(inner, ast.Global) else ()
 
 
-def _summary(statement: ast.stmt) -> Summary:
-    with warnings.catch_warnings(action="ignore"):
-        return summarise(compile(ast.Module([statement], []), "<file>", "exec", dont_inherit=True))
+def _summary(source: ast.stmt | bytes) -> Summary:
+    module = source if isinstance(source, bytes) else ast.Module([source], [])
+    return summarise(compile(module, "<file>", "exec", dont_inherit=True))

@@ -124,6 +124,9 @@ class Fingerprinter:
         encoder = Encoder(self._algorithm, refer, replace, self._atoms)
         for part, value in values:
             parts[part] = encoder.digest(part, value)
+        if len(reaches) > 1 and any(reach.reads_docstrings for reach in reaches.values()):
+            texts = [reach.docstrings() for reach in reaches.values()]
+            parts["docstrings of the arguments"] = encoder.digest("docstrings", texts)
         if shared := sharing(reaches, encoder.mutables):
             parts["sharing of objects"] = self._digest(shared)
 

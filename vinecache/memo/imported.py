@@ -37,9 +37,10 @@ def _read_by(summary: Summary, namespace: dict[str, Any]) -> Iterator[Variable]:
                     yield vars(value), attribute
                     value = vars(value).get(attribute)
     for statement in summary.imports:
-        relative = "." * statement.level + statement.module
-        if statement.level and not namespace.get("__package__"):
+        try:
+            relative = "." * statement.level + statement.module
+            home = sys.modules.get(importlib.util.resolve_name(relative, namespace["__package__"]))
+        except ImportError:  # It fails for the module too, which has a fallback.
             continue
-        home = sys.modules.get(importlib.util.resolve_name(relative, namespace["__package__"]))
         for member in statement.fromlist if isinstance(home, ModuleType) else ():
             yield vars(home), member

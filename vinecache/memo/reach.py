@@ -64,7 +64,7 @@ class Reach:
         self._repeats: dict[str, int] = {}
         self._pending: deque[Callable[[], None]] = deque()
         self._docstrings: list[object] = []
-        self._reads_docstrings = False
+        self.reads_docstrings = False
         self._probes = Probes()
         self._watch, self._watch_items = self._probes.watch, self._probes.watch_items
         self._volatile: list[tuple[str, object]] = []
@@ -76,15 +76,16 @@ class Reach:
             self.name = self._add("callable", root) if anonymous else self._refer(root)
             while self._pending:
                 self._pending.popleft()()
+            definitions = self._imports_own and imported.definitions_behind(self._variables)
         except Opaque:
             raise
         except (Exception, SystemExit) as error:  # From a __getattr__, or a lazy import.
             raise Opaque(f"{type(error).__name__} while reading what it reaches: {error}") from None
         self._owner = None
-        if self._imports_own and (definitions := imported.definitions_behind(self._variables)):
+        if definitions:
             self._add(DEFINITIONS + self.name, tuple(definitions), may_change=False)
-        if self._reads_docstrings:
-            self._add("docstrings", tuple(map(_texts, self._docstrings)))
+        if self.reads_docstrings:
+            self._add("docstrings", self.docstrings())
         for part, machinery in self._folded.items():
             self.parts[part] = self._encoder.digest(part, (self.parts[part], *machinery))
         self.mutables = self._encoder.mutables
@@ -104,6 +105,9 @@ class Reach:
             return True
         except Exception:  # Something new is referred to, or a cell was emptied.
             return False
+
+    def docstrings(self) -> tuple[object, ...]:
+        return tuple(map(_texts, self._docstrings))
 
     def _reserve(self, part: str) -> str:
         """Lambdas, and the closures of one factory, have one name between them."""
@@ -264,7 +268,7 @@ class Reach:
         dynamic.refuse_attributes(part, summary.attributes)
         if (source := source_of(namespace)) and not source.holds(function.__code__):
             raise Opaque(source.complaint)
-        self._reads_docstrings |= bool(summary.attributes & _READS_DOCSTRINGS)
+        self.reads_docstrings |= bool(summary.attributes & _READS_DOCSTRINGS)
         uses: list[object] = []
         for variable, chains in summary.globals.items():
             try:
@@ -304,7 +308,7 @@ class Reach:
             if self._is_installed(vars(module)):
                 dynamic.refuse_member(user, module.__name__, attribute)
                 deferred.load_submodules(module, chain[position:])  # cloudpickle looks for them.
-                self._reads_docstrings |= attribute in _READS_DOCSTRINGS
+                self.reads_docstrings |= attribute in _READS_DOCSTRINGS
                 break
             binding, place = (
                 (id(vars(module)), attribute),
@@ -316,7 +320,7 @@ class Reach:
                 return "nothing"
         dynamic.refuse_value(user, value)
         if isinstance(value, _CODE):
-            self._reads_docstrings |= value.__name__ in _READS_DOCSTRINGS
+            self.reads_docstrings |= value.__name__ in _READS_DOCSTRINGS
             return self._refer(value)
         if binding not in self._constants:
             self._constants[binding] = self._add(self._reserve(place), value)

@@ -29,6 +29,7 @@ class Keys:
     def __init__(self, memo: Memo, algorithm: str) -> None:
         self._memo = memo
         self._algorithm = algorithm
+        self._asked: dict[Any, Facts | Unnameable] = {}
         self._stencils: dict[tuple[str, str | None], Stencil] = {}
 
     def facts(self, task: Task) -> Facts | Unnameable:
@@ -58,6 +59,12 @@ class Keys:
         if isinstance(facts, dict):
             facts["call"] = _manner(task)
         return facts
+
+    def is_as_before(self, function: Any) -> bool:
+        """Whether all that it reaches is known to be as it was at the last such question."""
+        parts = self._memo.fingerprinter.function(function)
+        before, self._asked[function] = self._asked.get(function), parts
+        return isinstance(parts, dict) and parts == before
 
     def _describe_call(self, task: FunctionCall) -> Facts | Unnameable:
         event = {**task._event, "fn_args": _without_futures(task, task._event["fn_args"])}

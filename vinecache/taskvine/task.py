@@ -181,10 +181,12 @@ class Task(stock.Task):
 class PythonTask(stock.PythonTask, Task):
     def _fn_buffer(self, manager: Any, fn: Any) -> Any:
         """TaskVine would pickle a function once, with the values that its globals had then."""
-        pickled, known = cloudpickle.dumps(fn), manager._function_buffers.get(fn)
-        if known is None or known.data != pickled:
-            known = manager._function_buffers[fn] = manager.declare_buffer(pickled, cache=True)
-        return known
+        memoizer, buffer = manager._dispatcher.memoizer, manager._function_buffers.get(fn)
+        if not (memoizer and memoizer.keys.is_as_before(fn)) or buffer is None:
+            pickled = cloudpickle.dumps(fn)
+            if buffer is None or buffer.data != pickled:
+                buffer = manager._function_buffers[fn] = manager.declare_buffer(pickled, cache=True)
+        return buffer
 
     @property
     def output(self) -> Any:
