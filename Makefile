@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 CONDA_ENV := .venv/bootstrap/bin/python tools/conda_env.py
 PIP_INSTALL := -m pip install -q --root-user-action=ignore
 
-.PHONY: demo test test-system test-older-python lint bench clean
+.PHONY: demo test test-system test-more lint bench clean
 
 demo: .venv/.ready
 	python examples/demo.py
@@ -14,15 +14,15 @@ demo: .venv/.ready
 # What works without TaskVine runs on the Python that the project targets, the rest on TaskVine's.
 test: lint .venv/.oldest-ready .venv/.latest-ready
 	.venv/latest/bin/pytest -q -n 4 -m "not system and not taskvine"
-	pytest -q -n 5 -m "not system and taskvine"
+	pytest -q -n 5 -m "taskvine and not (system or slow)"
 
 # Needs root, and Chromium, b3sum and iproute2 from the system's packages.
 test-system: .venv/.ready
 	pytest -q -m system
 
-# What `test` runs on the targeted Python, on TaskVine's.
-test-older-python: .venv/.ready
-	pytest -q -n 4 -m "not system and not taskvine"
+# The slow tests, and on TaskVine's Python those that `test` runs on the targeted one.
+test-more: .venv/.ready
+	pytest -q -n 5 -m "not system and (slow or not taskvine)"
 
 lint: .venv/.ready
 	ruff check .

@@ -31,7 +31,8 @@ NEED_TASKVINE = [
 
 
 def pytest_ignore_collect(collection_path, config):
-    return ("not taskvine" in config.option.markexpr and collection_path in NEED_TASKVINE) or None
+    left_out = config.option.markexpr.endswith("and not taskvine")
+    return (left_out and collection_path in NEED_TASKVINE) or None
 
 
 def pytest_itemcollected(item):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import vinecache
+from tests.support.marks import slow
 from vinecache.cli import COMMANDS
 
 ROOT = Path(__file__).parents[1]
@@ -48,7 +49,7 @@ def install(source, folder):
     return folder / "bin"
 
 
-@pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("form", ["wheel", *slow("sdist", "git")])
 def test_it_installs_and_runs_the_main_job(form, tmp_path):
     if form == "git":
         source = f"git+file://{ROOT}"

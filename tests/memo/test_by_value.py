@@ -9,6 +9,7 @@ import pytest
 
 import vinecache.taskvine as vine
 from tests.support.content import write
+from tests.support.marks import slow
 from vinecache.memo.functions import Fingerprinter
 
 ROOT = Path(__file__).parents[2]
@@ -38,7 +39,7 @@ with Cluster(pathlib.Path(tempfile.mkdtemp(dir=sys.argv[1]))).run(memoize=True) 
 """
 
 
-@pytest.mark.parametrize("kind", ["task", "call"])
+@pytest.mark.parametrize("kind", ["task", *slow("call")])
 def test_a_hit_gives_objects_of_the_scripts_own_classes(tmp_path, kind):
     said = [
         subprocess.check_output([sys.executable, "-c", SWEEP, tmp_path, kind, weight], cwd=ROOT)

@@ -6,11 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import edits, key_table
 
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_table_of_what_moves_a_key(tmp_path):
     def output_of(*command, seed="0"):
         environment = os.environ | {"PYTHONHASHSEED": seed}

@@ -285,6 +285,7 @@ os.kill(os.getpid(), 9)
 """
 
 
+@pytest.mark.slow
 def test_a_manager_killed_halfway_reruns_none_that_wait_had_returned(cluster, tmp_path, tally):
     command = tally("@", "echo @ > out")
     arguments = [sys.executable, "-c", DOOMED, tmp_path, command]

@@ -187,6 +187,7 @@ def test_a_url_is_fetched_again_when_it_changes_or_cannot_be_named(any_cluster, 
     assert "/weak is kept for this workflow only" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_task_can_have_more_inputs_than_a_worker_fetches_at_once(any_cluster, tmp_path, origin):
     with any_cluster.run() as run:
         inputs = {}

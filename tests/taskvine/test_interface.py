@@ -111,6 +111,7 @@ def test_dask_graphs(cluster):
 
 
 @pytest.mark.parametrize("mode", ["tasks", "function-calls"])
+@pytest.mark.slow
 def test_a_dask_graph_is_reused_by_another_process(tmp_path, mode):
     script = f"""
 import dask, dask.bag, pathlib, tempfile

@@ -106,6 +106,7 @@ def test_a_minitask_works_on_copies(stock):
         assert run.see(file) == "clean\n"
 
 
+@pytest.mark.slow
 def test_hundreds_of_shared_inputs_fit(stock):
     with stock.run() as run:
         inputs = {f"in/{n}": run.m.declare_buffer(f"{n}\n", cache=True) for n in range(400)}

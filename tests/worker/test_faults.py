@@ -202,6 +202,7 @@ def endure(folder, node, fills_disk):
     assert "Traceback" not in (folder / "output").read_text()
 
 
+@pytest.mark.slow
 def test_kills_and_dropped_connections(tmp_path):
     endure(tmp_path, tmp_path / "node", fills_disk=False)
 

@@ -81,7 +81,7 @@ def test_a_signal_stops_it_cleanly_and_nothing_is_left(launch, tmp_path):
     assert runs() == []
 
 
-@pytest.mark.parametrize(("ending", "status"), [("exit 7", 7), ("kill -HUP $$", -signal.SIGHUP)])
+@pytest.mark.parametrize(("ending", "status"), [("exit 7", 7), ("kill -USR1 $$", -signal.SIGUSR1)])
 def test_the_exit_status_is_the_workers_and_its_orphans_are_killed(
     launch, tmp_path, ending, status
 ):

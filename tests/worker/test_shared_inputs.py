@@ -8,6 +8,7 @@ import pytest
 
 import vinecache.taskvine as vine
 from tests.support.content import bulky, write
+from tests.support.marks import slow
 from tests.support.origin import Page, ScriptedOrigin
 from tests.support.scribbling import (
     ALLOW,
@@ -25,7 +26,7 @@ from vinecache.store.store import Store
 
 
 @pytest.mark.parametrize("scribble", WRITES.values(), ids=WRITES)
-@pytest.mark.parametrize("how", ["pull", "push", "link"])
+@pytest.mark.parametrize("how", ["pull", *slow("push", "link")])
 def test_a_forced_write_reaches_no_later_task_or_run(cluster, tmp_path, caplog, how, scribble):
     with cluster.run(delivery="push" if how == "push" else "pull") as run:
         for file, path in shared_inputs(run, tmp_path):
@@ -106,7 +107,7 @@ def test_a_write_by_a_task_that_is_killed_reaches_no_later_run(cluster, tmp_path
         assert run.see(run.m.declare_file(path, "forever"), SEEN.format("in")) == "clean\n"
 
 
-@pytest.mark.parametrize("context", [False, True])
+@pytest.mark.parametrize("context", [False, *slow(True)])
 @pytest.mark.parametrize(
     "change",
     [
@@ -272,6 +273,7 @@ def test_what_a_task_may_do_with_a_shared_input_costs_no_second_run(cluster, tmp
     assert not caplog.text
 
 
+@pytest.mark.slow
 def test_thousands_of_shared_inputs_fit(cluster):
     with cluster.run() as run:
         inputs = {f"in/{n}": run.m.declare_buffer(f"{n}\n", cache=True) for n in range(1500)}

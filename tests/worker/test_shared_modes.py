@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.calls import call, shell_library
 from tests.support.content import bulky, write
+from tests.support.marks import slow
 from tests.support.procs import children_of, eventually
 from tests.support.scribbling import (
     CHMOD,
@@ -22,7 +23,7 @@ from tests.support.scribbling import (
 MANY = 1100  # Files. Such a tree is watched apart from all else.
 
 
-@pytest.mark.parametrize("how", ["pull", "push", "link"])
+@pytest.mark.parametrize("how", ["pull", *slow("push", "link")])
 def test_a_chmod_reaches_no_later_task_or_run(cluster, tmp_path, caplog, how):
     with cluster.run(delivery="push" if how == "push" else "pull") as run:
         for file, path in shared_inputs(run, tmp_path):
@@ -49,7 +50,7 @@ def test_a_right_that_was_taken_away_is_back_for_the_next_task(cluster, mode):
 
 
 @pytest.mark.parametrize(
-    ("files", "changers_worker"), [(0, "a"), (20, "a"), (MANY, "a"), (20, "b"), (MANY, "b")]
+    ("files", "changers_worker"), [(0, "a"), (20, "a"), (20, "b"), *slow((MANY, "a"), (MANY, "b"))]
 )
 def test_a_chmod_that_is_undone_before_any_guard_wakes_reaches_no_other_task(
     cluster, tmp_path, files, changers_worker
