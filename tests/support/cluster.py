@@ -6,6 +6,7 @@ with cluster.run(memoize=True) as run:  # A new manager and a new worker, on the
 
 import itertools
 import os
+import signal
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
@@ -84,7 +85,9 @@ class Cluster:
             **(env or {}),
         }
         with open(self.folder / f"worker-{number}.log", "wb") as log:
-            process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+            process = subprocess.Popen(
+                command, env=environment, stdout=log, stderr=log, start_new_session=True
+            )
         try:
             yield process
         finally:
@@ -94,7 +97,8 @@ class Cluster:
             # On a busy machine vine_worker can fail to kill a task, and then waits for it.
             with suppress(subprocess.TimeoutExpired):
                 process.wait(8)
-            process.kill()
+            with suppress(ProcessLookupError):  # Its transfer server would outlive it.
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
     @contextmanager
