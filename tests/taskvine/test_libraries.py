@@ -34,17 +34,23 @@ def install(run, text, slots=2):
     run.m.install_library(library_with(run, run.m.declare_buffer(text, cache=True), slots))
 
 
-def test_libraries_that_differ_only_in_a_constant_stay_apart(cluster, tmp_path):
+@pytest.mark.parametrize("given", [True, False], ids=["given", "packed"])
+def test_libraries_that_differ_only_in_a_constant_stay_apart(cluster, tmp_path, monkeypatch, given):
     """As in a sweep: managers in one folder generate them, and only then is one used."""
     script = write(tmp_path / "env" / "bin" / "run_in_env", '#!/bin/sh\nexec env UNIT=m "$@"\n')
     script.chmod(0o700)
     packed = shutil.make_archive(tmp_path / "env", "gztar", tmp_path / "env")
+    packings = []  # TaskVine's own packing needs conda.
+    monkeypatch.setattr(
+        "ndcctools.poncho.package_serverize.pack_library_code",
+        lambda _, path: packings.append(shutil.copy(packed, path)),
+    )
 
     def library_of(manager, factor):
         def scale(x):
             return f"{x * factor} {os.environ['UNIT']}"
 
-        return manager.create_library_from_functions("lib", scale, poncho_env=packed)
+        return manager.create_library_from_functions("lib", scale, poncho_env=given and packed)
 
     folder = {"run_info_path": str(tmp_path / "shared")}
     with cluster.run(memoize=True, **folder) as run, cluster.manager(**folder) as other:
@@ -53,6 +59,7 @@ def test_libraries_that_differ_only_in_a_constant_stay_apart(cluster, tmp_path):
         for factor, library in libraries.items():
             run.m.install_library(library)
             assert run.finish(vine.FunctionCall("lib", "scale", 10)).output == f"{10 * factor} m"
+    assert len(packings) == (0 if given else 1)
 
 
 @pytest.mark.parametrize("slots", [1, 2])
