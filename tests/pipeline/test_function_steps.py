@@ -75,6 +75,16 @@ if sys.version_info >= (3, 14):
         """,
         {},
     )
+    PROGRAMS["a class's annotations, beside one with no value"] = (
+        """
+        import annotationlib as a, typing
+        class Row:
+            n: typing.Literal[NUMBER]
+            frame: Frame
+        def f(): return a.get_annotations(Row, format=a.Format.FORWARDREF)["n"].__args__[0]
+        """,
+        {},
+    )
 if sys.version_info >= (3, 15):
     PROGRAMS |= {
         "a table that a lazy import fills": (

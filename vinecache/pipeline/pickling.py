@@ -44,6 +44,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return partial(kind, type_params=thing.__type_params__), (thing.__name__, value)
             if kind is typing.TypeVar and type(value_or_code(thing, "bound")) is FunctionType:
                 return kind, (thing.__name__,)  # Its bound is for type checkers alone.
+            if isinstance(thing, type) and vars(thing).get("__annotate_func__"):
+                reduced = super().reducer_override(thing)
+                if reduced is not NotImplemented:  # cloudpickle sends only evaluated annotations.
+                    members, _ = reduced[2]
+                    members["__annotations__"] = get_annotations(thing, format=Format.FORWARDREF)
+                return reduced
             try:
                 return super().reducer_override(thing)
             except (NameError, ImportError):
