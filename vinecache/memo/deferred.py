@@ -1,11 +1,32 @@
 """What Python puts off until its first use: lazy imports, annotations, and the values of types."""
 
+import functools
 import sys
 import types
+from collections.abc import Callable
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
+
+from vinecache.naming.names import Unnameable
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 LazyImport: Any = getattr(types, "LazyImportType", ())  # Since Python 3.15.
+
+
+def until_nothing_is_imported(take: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Taking fingerprints may import a module, which may add to a table that was hashed before."""
+
+    @functools.wraps(take)
+    def settled(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        while True:
+            modules = len(sys.modules)
+            taken = take(*args, **kwargs)
+            if len(sys.modules) == modules or isinstance(taken, Unnameable):
+                return taken
+
+    return settled
 
 
 def resolve(namespace: dict[str, Any], *names: str) -> None:

@@ -1,15 +1,11 @@
-"""Fingerprints of functions, of their arguments, and of calls.
+"""Fingerprints of functions, of their arguments, and of calls."""
 
-Taking one may import a module, which may add to a table that was hashed before. So each is taken
-again until that imports nothing.
-"""
-
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from types import FunctionType
 
 from vinecache.memo import by_value
 from vinecache.memo.atoms import ATOMS, Atoms
+from vinecache.memo.deferred import until_nothing_is_imported
 from vinecache.memo.packages import PYTHON
 from vinecache.memo.reach import Reach
 from vinecache.memo.sharing import sharing
@@ -37,18 +33,18 @@ class Fingerprinter:
         """Any callable, as it is now."""
         return self.call(function, (), {})
 
+    @until_nothing_is_imported
     def anonymous(self, function: object) -> dict[str, str] | Unnameable:
         """Like `function`, but `sorted(parts.values())` identifies what the function does.
 
         The values depend neither on the function's name nor on the names of the user's modules.
         """
-        modules = len(sys.modules)
         try:
-            parts = self._noted(Reach(function, self._algorithm, anonymous=True)).parts
+            return self._noted(Reach(function, self._algorithm, anonymous=True)).parts
         except Opaque as error:
             return Unnameable(str(error))
-        return parts if len(sys.modules) == modules else self.anonymous(function)
 
+    @until_nothing_is_imported
     def call(
         self,
         function: object,
@@ -60,7 +56,6 @@ class Fingerprinter:
 
         `replace` sees each object that is not plain data, and may return another to stand for it.
         """
-        modules = len(sys.modules)
         try:
             if type(function) is FunctionType:
                 reach = self._reach(function)
@@ -79,18 +74,16 @@ class Fingerprinter:
                 self._add_values(parts, others, replace, reach)
         except Opaque as error:
             return Unnameable(str(error))
-        return parts if len(sys.modules) == modules else self.call(function, args, kwargs, replace)
+        return parts
 
+    @until_nothing_is_imported
     def value(self, value: object, replace: Replace | None = None) -> str | Unnameable:
         """One digest for a value, with the functions and classes inside it."""
         parts: dict[str, str] = {}
-        modules = len(sys.modules)
         try:
             self._add_values(parts, [("value", value)], replace)
         except Opaque as error:
             return Unnameable(str(error))
-        if len(sys.modules) != modules:
-            return self.value(value, replace)
         return self._digest(parts) if len(parts) > 1 else parts["value"]
 
     def meet_classes_in(self, value: object) -> None:

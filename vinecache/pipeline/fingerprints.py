@@ -1,8 +1,8 @@
 """The fingerprints of function steps."""
 
-import sys
 from collections.abc import Callable, Mapping
 
+from vinecache.memo.deferred import until_nothing_is_imported
 from vinecache.naming.names import Unnameable
 from vinecache.pipeline.hashes import ALGORITHM
 from vinecache.pipeline.model import PipelineError, Step
@@ -10,11 +10,10 @@ from vinecache.pipeline.model import PipelineError, Step
 Fingerprint = tuple[dict[str, str], Callable[[], str | None]]  # Parts, and `edited_source`.
 
 
+@until_nothing_is_imported
 def fingerprints(steps: Mapping[str, Step]) -> dict[str, Fingerprint]:
     """What one step imports may add to a table that another reads, so all are taken again then."""
-    modules = len(sys.modules)
-    found = {name: _fingerprint(name, step) for name, step in steps.items()}
-    return found if len(sys.modules) == modules else fingerprints(steps)
+    return {name: _fingerprint(name, step) for name, step in steps.items()}
 
 
 def _fingerprint(name: str, step: Step) -> Fingerprint:

@@ -1,12 +1,12 @@
 """What a task's key holds."""
 
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import ndcctools.taskvine as stock
 from ndcctools.taskvine import cvine
 
+from vinecache.memo.deferred import until_nothing_is_imported
 from vinecache.memo.memo import Memo
 from vinecache.memo.stencil import Stencil
 from vinecache.naming.documents import TaskDocument
@@ -73,15 +73,14 @@ class Keys:
             return arguments
         return {"arguments": arguments, "call": _manner(task)}
 
+    @until_nothing_is_imported
     def library_facts(
         self, functions: dict[str, Any], settings: object
     ) -> dict[str, Facts | Unnameable]:
         """For each function of a library, as it is just before the library is generated."""
-        fingerprinter, modules = self._memo.fingerprinter, len(sys.modules)
+        fingerprinter = self._memo.fingerprinter
         shared = fingerprinter.value(settings)
         code = {name: fingerprinter.function(function) for name, function in functions.items()}
-        if len(sys.modules) != modules:  # One function's import may fill a table of another's.
-            return self.library_facts(functions, settings)
         fingerprinter.meet_classes_in((functions, settings))
         described: dict[str, Facts | Unnameable] = {}
         for name in functions:
